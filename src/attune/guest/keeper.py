@@ -1,0 +1,166 @@
+"""A keeper starts one action at a time, holds its deadline, and leaves none of its processes behind.
+
+A keeper that forks never reads a launch, so an action finds nothing of an earlier one in the memory it inherits.
+A keeper that spawns does read them, but its actions inherit no memory.
+"""
+
+import _socket
+import fcntl
+import marshal
+import os
+import signal
+import sys
+import time
+
+from . import processes, python_action, wire
+
+WAKING_SIGNALS = (int(signal.SIGCHLD), int(signal.SIGIO))
+# `exec > >(tee log)` leaves a process that needs a moment to pass on the last output.
+_SETTLE_SECONDS = 0.1
+# Once the worker is gone, nobody reads the action's output or waits for its clean-up.
+_ORPHANED_GRACE_SECONDS = 1.0
+_MOST_NAMES = 100
+
+
+def wake_on_message(connection: _socket.socket) -> None:
+    """Turns a message or a hang-up into SIGIO, so one `sigwait` covers both the worker and our children."""
+    fcntl.fcntl(connection, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(connection, fcntl.F_SETFL, os.O_ASYNC)
+
+
+class Keeper:
+    def __init__(self, worker: _socket.socket, forking: bool) -> None:
+        self.worker = worker
+        self.forking = forking
+        self.connected = True
+        self.action = 0
+        self.status: int | None = None
+        self.childless = True
+
+    def serve(self) -> None:
+        """Ends the process, and never returns into the launcher's loop."""
+        try:
+            os.setsid()
+            wire.adopt_orphans()
+            wake_on_message(self.worker)
+            self._tell(os.getpid())
+            while self.connected:
+                order, descriptors = wire.receive(self.worker)
+                if not order:
+                    break
+                # A stop that crossed the end of its action is meant for no other.
+                if order != wire.STOP:
+                    self._keep(order, descriptors)
+        except BaseException:
+            sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
+            os._exit(1)
+        os._exit(0)
+
+    def _keep(self, order: bytes, descriptors: list[int]) -> None:
+        timeout, grace, keep_processes, workspace = marshal.loads(order)
+        deadline = time.monotonic() + timeout
+        try:
+            self.action = self._fork(descriptors) if self.forking else _spawn(descriptors)
+        except OSError as error:
+            self._tell(f"{error.strerror}: {error.filename}" if error.filename else error.strerror)
+            return
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        self.status, self.childless = None, False
+        stopped = self._watch(deadline)
+        killed: list[str] = []
+        spared: list[str] = []
+        if stopped:
+            _, spared = self._end_all(min(grace, _ORPHANED_GRACE_SECONDS) if stopped == wire.ORPHANED else grace)
+        elif not self.childless and not keep_processes and not self._wait_until_childless(_SETTLE_SECONDS):
+            killed, spared = self._end_all(grace)
+        self._tell((self.status, stopped, killed[:_MOST_NAMES], spared[:_MOST_NAMES]))
+        if not self.connected:
+            import shutil
+
+            shutil.rmtree(workspace, ignore_errors=True)
+        # What lives on below us would be taken for the next action's.
+        self.connected = self.connected and self.childless
+
+    def _fork(self, descriptors: list[int]) -> int:
+        pid = os.fork()
+        if pid == 0:
+            self.worker.close()
+            python_action.main(descriptors)
+        return pid
+
+    def _watch(self, deadline: float) -> str | None:
+        """Waits for the action's own process; returns why it must be stopped, if it must."""
+        while True:
+            signal.sigtimedwait(WAKING_SIGNALS, min(max(deadline - time.monotonic(), 0), 3600))
+            self._reap()
+            if self.status is not None:
+                return None
+            if time.monotonic() >= deadline:
+                return wire.DEADLINE
+            try:
+                message, _ = wire.receive(self.worker, _socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                continue
+            return wire.ASKED if message else wire.ORPHANED
+
+    def _reap(self) -> None:
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.action:
+                    self.status = ended[1]
+        except ChildProcessError:
+            self.childless = True
+
+    def _wait_until_childless(self, seconds: float) -> bool:
+        until = time.monotonic() + seconds
+        while not self.childless and (left := until - time.monotonic()) > 0:
+            signal.sigtimedwait(WAKING_SIGNALS, left)
+            self._reap()
+        return self.childless
+
+    def _end_all(self, grace: float) -> tuple[list[str], list[str]]:
+        """TERM, then KILL. Returns the names of what was running, and of what we are not allowed to kill."""
+        until = time.monotonic() + grace
+        asked: dict[int, str] = {}
+        while not self.childless and time.monotonic() < until:
+            # What a living action starts after its TERM is its clean-up, and may finish.
+            if not asked or self.status is not None:
+                everyone = not asked
+                for process in processes.descendants(os.getpid()):
+                    if process.pid not in asked and (everyone or process.parent == os.getpid()):
+                        process.signal(signal.SIGTERM)
+                        process.signal(signal.SIGCONT)
+                        asked[process.pid] = process.name
+            self._wait_until_childless(min(_SETTLE_SECONDS, until - time.monotonic()))
+        while not self.childless:
+            left = processes.descendants(os.getpid())
+            asked.update((process.pid, process.name) for process in left)
+            reached = [process for process in left if process.signal(signal.SIGKILL)]
+            if not self._wait_until_childless(0.02) and left and not reached:
+                return [], [process.name for process in left]
+        return list(asked.values()), []
+
+    def _tell(self, news: object) -> None:
+        try:
+            self.worker.send(marshal.dumps(news, wire.MARSHAL_VERSION))  # type: ignore[arg-type]
+        except OSError:
+            self.connected = False
+
+
+def _spawn(descriptors: list[int]) -> int:
+    argv, environment, directory = marshal.loads(wire.read_all(descriptors[0]))
+    os.chdir(directory)
+    try:
+        return os.posix_spawn(
+            argv[0],
+            argv,
+            environment,
+            file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(descriptors[1:])],
+            setpgroup=0,
+            setsigmask=(),
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        )
+    finally:
+        os.chdir("/")

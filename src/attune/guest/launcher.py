@@ -1,0 +1,93 @@
+"""The launcher has paid for Python's start-up, and forks a keeper whenever the worker wants one."""
+
+import _socket
+import fcntl
+import gc
+import os
+import signal
+import site
+import sys
+
+from . import processes, python_action, wire
+from .keeper import WAKING_SIGNALS, Keeper, wake_on_message
+
+
+def main() -> None:
+    worker = _socket.socket(fileno=os.dup(0))
+    os.dup2(nothing := os.open(os.devnull, os.O_RDONLY), 0)
+    os.close(nothing)
+    guarding = "--keep-processes" not in sys.argv
+    if guarding:
+        wire.adopt_orphans()
+    _reset_signals()
+    wake_on_message(worker)
+    python_action.prepare_interpreter()
+    site.setquit()
+    # A collection in a fork would write to, and so copy, every page that holds an object.
+    gc.collect()
+    gc.disable()
+    gc.freeze()
+
+    keepers: set[int] = set()
+    connected = True
+    while connected or keepers:
+        connected = connected and _start_wanted_keepers(worker, keepers)
+        if _reap(keepers) and guarding:
+            _kill_orphans(keepers)
+        if connected or keepers:
+            signal.sigwait(WAKING_SIGNALS)
+    os._exit(0)
+
+
+def _reset_signals() -> None:
+    """Undoes what `nohup` or a shell's `&` did to the worker, since ignored signals survive exec."""
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A service manager signals the whole unit at once; only the worker decides when actions stop.
+    signal.pthread_sigmask(signal.SIG_SETMASK, {*WAKING_SIGNALS, signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
+
+
+def _start_wanted_keepers(worker: _socket.socket, keepers: set[int]) -> bool:
+    """Returns False once the worker is gone."""
+    while True:
+        try:
+            kind, descriptors = wire.receive(worker, _socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return True
+        if not kind:
+            fcntl.fcntl(worker, fcntl.F_SETFL, 0)
+            return False
+        try:
+            pid = os.fork()
+        except OSError as error:
+            print(f"The launcher cannot start a process: {error}", file=sys.stderr)
+        else:
+            if pid == 0:
+                worker.close()
+                Keeper(_socket.socket(fileno=descriptors[0]), forking=kind == wire.FORKING).serve()
+            keepers.add(pid)
+        os.close(descriptors[0])
+
+
+def _reap(keepers: set[int]) -> bool:
+    """Returns whether a keeper was killed, which leaves its action to us."""
+    killed = False
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return killed
+        if pid == 0:
+            return killed
+        if pid in keepers:
+            keepers.remove(pid)
+            killed = killed or status != 0
+
+
+def _kill_orphans(keepers: set[int]) -> None:
+    while [each for each in processes.descendants(os.getpid(), sparing=keepers) if each.signal(signal.SIGKILL)]:
+        signal.sigtimedwait({signal.SIGCHLD}, 0.01)
+        _reap(keepers)
+    _reap(keepers)

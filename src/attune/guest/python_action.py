@@ -1,0 +1,161 @@
+"""Runs one Python action in a process just forked for it, and ends that process."""
+
+import _io
+import _signal  # type: ignore[import-not-found]
+import atexit
+import gc
+import marshal
+import os
+import sys
+from types import CodeType, CoroutineType, ModuleType, TracebackType
+
+from . import python_result, wire
+
+# Not the file's own name: an action called http.py must still be able to import http.
+_MODULE_NAME = "__action__"
+_MOST_ERROR_CHARACTERS = 8192
+_CACHE_SUFFIX = f".{sys.implementation.cache_tag}.compiled"
+_ENVIRONMENT: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+
+
+def prepare_interpreter() -> None:
+    for stream in sys.stdout, sys.stderr:
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+
+
+def main(descriptors: list[int]) -> None:
+    """Never returns into the keeper's loop."""
+    code = 1
+    try:
+        code = _run(descriptors)
+    except BaseException:
+        sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
+    finally:
+        os._exit(code)
+
+
+def _run(descriptors: list[int]) -> int:
+    (path, function, parameters, search_path, depth, channel), _, directory = _take_over(descriptors)
+    pid = os.getpid()
+    name = _MODULE_NAME if function else "__main__"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = path
+    sys.argv = [path]
+    # After the standard library, for the same reason as the module's name.
+    sys.path += search_path
+    code = 0
+    try:
+        os.chdir(directory)
+        exec(_compiled(path), module.__dict__)
+        value = _call(module, function, parameters) if function else None
+        # A process that the action forked may come back this way too.
+        if value is not None and os.getpid() == pid:
+            wire.write_private(channel + "/result", python_result.encode(value, depth))
+    except SystemExit as request:
+        code = _exit_code(request)
+    except BaseException as error:
+        code = 1
+        summary = _print_traceback(error, path)[:_MOST_ERROR_CHARACTERS]
+        if os.getpid() == pid:
+            wire.write_private(channel + "/error", summary.encode(errors="backslashreplace"))
+    _finalise(module)
+    return code
+
+
+def _take_over(descriptors: list[int]):  # type: ignore[no-untyped-def]
+    launch = marshal.loads(wire.read_all(descriptors[0]))
+    for target in range(3):
+        os.dup2(descriptors[target + 1], target)
+    for descriptor in descriptors:
+        os.close(descriptor)
+    os.setpgid(0, 0)
+    # The `signal` module's wrapper builds enums, which a fresh fork pays for in page faults.
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
+    # The same as assigning to os.environ, without its layers.
+    for name, value in launch[1].items():
+        os.putenv(name, value)
+    _ENVIRONMENT.update(launch[1])
+    gc.enable()
+    return launch
+
+
+def _compiled(path: str) -> CodeType:
+    """A pack's files never change, so compiled code kept beside one needs none of importlib's costly checks."""
+    cache = path + _CACHE_SUFFIX
+    try:
+        descriptor = os.open(cache, os.O_RDONLY)
+        try:
+            return marshal.loads(wire.read_all(descriptor))  # type: ignore[no-any-return]
+        finally:
+            os.close(descriptor)
+    except (OSError, EOFError, ValueError):
+        pass
+    with open(path, "rb") as source:
+        code = compile(source.read(), path, "exec", dont_inherit=True)
+    try:
+        wire.write_private(partial := f"{cache}.{os.getpid()}", marshal.dumps(code))
+        os.rename(partial, cache)
+    except OSError:
+        pass
+    return code
+
+
+def _call(module: ModuleType, function: str, parameters: dict[str, object]) -> object:
+    if function not in module.__dict__:
+        raise AttributeError(f"{os.path.basename(module.__file__ or '')} defines no function named {function!r}")
+    value = module.__dict__[function](**parameters)
+    if type(value) is CoroutineType:
+        import asyncio
+
+        return asyncio.run(value)
+    return value
+
+
+def _exit_code(request: SystemExit) -> int:
+    if request.code is None or isinstance(request.code, int):
+        code = request.code or 0
+        # The kernel keeps eight bits, which would turn sys.exit(256) into a success.
+        return code if 0 <= code <= 255 else code % 256 or 1
+    print(request.code, file=sys.stderr)
+    return 1
+
+
+def _print_traceback(error: BaseException, path: str) -> str:
+    """Prints the action's own frames and returns the last line."""
+    if isinstance(error, python_result.UnfitResultError):
+        return str(error)
+    import traceback
+
+    frames: TracebackType | None = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename != path:
+        frames = frames.tb_next
+    if frames is None and not isinstance(error, SyntaxError):
+        # The function was imported from another file of the pack.
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename.startswith((os.path.dirname(__file__), "<frozen")):
+            frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    # The action may have closed or replaced sys.stderr.
+    wire.write_all(2, text.encode(errors="backslashreplace"))
+    lines = traceback.format_exception_only(error)
+    return (lines[-1] if isinstance(error, SyntaxError) else "".join(lines)).strip()
+
+
+def _finalise(module: ModuleType) -> None:
+    """Does what an action can notice of Python's own exit, at a fraction of its cost."""
+    if threading := sys.modules.get("threading"):
+        threading._shutdown()
+    atexit._run_exitfuncs()
+    # The launcher's objects are frozen, so this meets only the action's.
+    for thing in gc.get_objects():
+        if issubclass(type(thing), _io._IOBase):
+            try:  # noqa: SIM105
+                thing.flush()
+            except (OSError, ValueError):
+                pass
+    namespace = module.__dict__
+    # Newest first, so a destructor still finds the modules that were imported before its object was made.
+    while namespace:
+        namespace.popitem()
+    # Until there has been a collection, everything of the action's is in the youngest generation.
+    gc.collect(2 if len(gc.get_objects(0)) < len(gc.get_objects()) - 1 else 0)

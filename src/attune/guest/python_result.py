@@ -1,0 +1,63 @@
+"""Turns what a Python action returned into JSON."""
+
+import json
+import sys
+
+_INFINITY = float("inf")
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class UnfitResultError(Exception):
+    pass
+
+
+def encode(value: object, depth: int) -> bytes:
+    return _encode(_plain(value, "result", depth)).encode()
+
+
+def _plain(value: object, field: str, depth: int) -> object:
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, float):
+        return value if -_INFINITY < value < _INFINITY else None
+    if isinstance(value, (bytes, bytearray)):
+        import binascii
+
+        return binascii.b2a_base64(value, newline=False).decode()
+    if (text := _as_text(value)) is not None:
+        return text
+    if hasattr(type(value), "__dataclass_fields__"):
+        value = {each.name: getattr(value, each.name) for each in sys.modules["dataclasses"].fields(value)}
+    if not isinstance(value, (dict, list, tuple, set, frozenset)):
+        raise UnfitResultError(f"{field} has the type {type(value).__name__}, which cannot be stored as JSON")
+    if depth == 0:
+        raise UnfitResultError(f"{field} is nested deeper than limits.depth, or contains itself")
+    if isinstance(value, dict):
+        plain = {_key(key, field): _plain(item, f"{field}.{key}", depth - 1) for key, item in value.items()}
+        if len(plain) < len(value):
+            raise UnfitResultError(f"{field} has two keys that are the same once written as text")
+        return plain
+    return [_plain(item, f"{field}[{index}]", depth - 1) for index, item in enumerate(value)]
+
+
+def _key(key: object, field: str) -> str:
+    if isinstance(key, str):
+        return key
+    if key is None or isinstance(key, (int, float)):
+        return _encode(key)
+    if (text := _as_text(key)) is None:
+        raise UnfitResultError(f"{field} has a key of the type {type(key).__name__}, which cannot be stored as JSON")
+    return text
+
+
+def _as_text(value: object) -> str | None:
+    if _is_a(value, "datetime", "date") or _is_a(value, "datetime", "time"):
+        return value.isoformat()  # type: ignore[attr-defined,no-any-return]
+    if _is_a(value, "uuid", "UUID") or _is_a(value, "pathlib", "PurePath") or _is_a(value, "decimal", "Decimal"):
+        return str(value)
+    return None
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    """A value can be of a module's class only if the action imported that module, so we need not."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))

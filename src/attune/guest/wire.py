@@ -1,0 +1,55 @@
+"""What the worker, the launcher and the keepers say to each other, and the kernel calls they share."""
+
+import _socket
+import ctypes
+import os
+
+# Worker to launcher, with a socket: the kind of keeper to start on it.
+FORKING = b"fork"
+SPAWNING = b"spawn"
+# Worker to keeper. Any other message is an order, marshalled, with the launch and the three streams attached.
+STOP = b"stop"
+# Why a keeper stopped its action.
+DEADLINE = "deadline"
+ASKED = "asked"
+ORPHANED = "orphaned"
+
+# The version that every supported Python reads; a pack's interpreter need not be the worker's.
+MARSHAL_VERSION = 4
+MESSAGE_SIZE = 16384
+
+_DESCRIPTOR_SPACE = _socket.CMSG_SPACE(4 * 4)
+_PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl
+
+
+def adopt_orphans() -> None:
+    """Keeps every descendant below this process, whatever session it moves to."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def receive(connection: _socket.socket, flags: int = 0) -> tuple[bytes, list[int]]:
+    """One message and its descriptors. An empty message means that the other side is gone."""
+    try:
+        message, attached, _, _ = connection.recvmsg(MESSAGE_SIZE, _DESCRIPTOR_SPACE, flags | _socket.MSG_CMSG_CLOEXEC)
+    except ConnectionError:
+        return b"", []
+    return message, memoryview(attached[0][2]).cast("i").tolist() if attached else []
+
+
+def read_all(descriptor: int) -> bytes:
+    return os.pread(descriptor, os.lseek(descriptor, 0, os.SEEK_END), 0)
+
+
+def write_private(path: str, data: bytes) -> None:
+    """Creates a file that only its owner can read. Plain descriptors cost a fresh fork far less than `open`."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
+    try:
+        write_all(descriptor, data)
+    finally:
+        os.close(descriptor)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]

@@ -1,0 +1,128 @@
+"""The channel from an action to its worker: a folder with one FIFO, so it also works through a mount.
+
+A language's shim leaves `result` or `error` in it. The `action-*` tools make calls, as guest/tool.sh shows.
+"""
+
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from attune.guest.wire import write_private
+from attune.model import jsontext
+from attune.model.errors import RefusedError, shorten
+from attune.model.limits import Limits
+
+_TOOLS = ("action-get", "action-set", "action-log", "action-fail")
+# The action owns this folder, and could put a link or a FIFO where we expect a file.
+_WARILY = os.O_NOFOLLOW | os.O_NONBLOCK
+
+
+def install_tools(folder: Path) -> None:
+    folder.mkdir()
+    script = files("attune.guest").joinpath("tool.sh").read_bytes()
+    for name in _TOOLS:
+        (folder / name).write_bytes(script)
+        (folder / name).chmod(0o755)
+
+
+class Channel:
+    def __init__(self, folder: str, parameters: dict[str, Any], limits: Limits, log: Callable[[str], None]) -> None:
+        self.folder = folder
+        self.values: dict[str, Any] = {}
+        """What `action-set` was given."""
+        self.failure: str | None = None
+        """What `action-fail` was given."""
+        self._parameters = parameters
+        self._limits = limits
+        self._log = log
+        self._values_size = 0
+
+    def open_bell(self) -> int:
+        os.mkfifo(bell := f"{self.folder}/bell", 0o600)
+        # Holding both ends means that a caller's leaving is never an end of file.
+        return os.open(bell, os.O_RDWR | os.O_NONBLOCK)
+
+    def take(self, name: str) -> bytes | None:
+        """The content of a file that the action left, unless that is past the limit on results."""
+        try:
+            descriptor = os.open(f"{self.folder}/{name}", os.O_RDONLY | _WARILY)
+        except OSError:
+            return None
+        try:
+            details = os.fstat(descriptor)
+            self._limits.check("result_size", details.st_size, "The result")
+            return os.read(descriptor, details.st_size) if stat.S_ISREG(details.st_mode) else None
+        finally:
+            os.close(descriptor)
+
+    def ring(self, callers: bytes) -> None:
+        for caller in callers.split():
+            if caller.isdigit():
+                # The caller may have been killed since it rang.
+                with suppress(OSError):
+                    self._answer(f"call.{caller.decode()}")
+
+    def _answer(self, call: str) -> None:
+        tool = "action"
+        try:
+            tool, *arguments = (self.take(f"{call}.request") or b"\0").decode(errors="replace").split("\0")[:-1] or [""]
+            status, reply = b"0\n", self._perform(tool, arguments)
+        except RefusedError as refusal:
+            status, reply = b"2\n", f"{tool}: {refusal}\n"
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self.folder}/{call}.reply")
+        write_private(f"{self.folder}/{call}.reply", reply.encode())
+        done = os.open(f"{self.folder}/{call}.done", os.O_WRONLY | _WARILY)
+        try:
+            os.write(done, status)
+        finally:
+            os.close(done)
+
+    def _perform(self, tool: str, arguments: list[str]) -> str:
+        match tool, arguments:
+            case "action-get", []:
+                return jsontext.as_text(self._parameters) + "\n"
+            case "action-get", [name]:
+                return jsontext.as_text(self._get(name)) + "\n"
+            case "action-set", [_, *_]:
+                for assignment in arguments:
+                    self._set(assignment)
+            case "action-log", [_, *_]:
+                self._log(" ".join(arguments))
+            case "action-fail", _:
+                self.failure = " ".join(arguments) or "The action called action-fail."
+            case _:
+                raise RefusedError("use action-get [NAME], action-set a.b=VALUE ..., action-log TEXT, action-fail [TEXT]")
+        return ""
+
+    def _get(self, name: str) -> Any:
+        """An optional parameter that was not given reads as empty, as its variable does."""
+        if name in self._parameters:
+            return self._parameters[name]
+        value: Any = self._parameters
+        for step in name.split("."):
+            value = value.get(step) if isinstance(value, dict) else None
+        return value
+
+    def _set(self, assignment: str) -> None:
+        name, equals, text = assignment.partition("=")
+        *parents, last = name.split(".")
+        if not equals or not last or not all(parents):
+            raise RefusedError(f"{shorten(assignment)!r} is not NAME=VALUE.")
+        if len(parents) >= self._limits.depth:
+            raise jsontext.too_deep(shorten(name), self._limits.depth)
+        owner = self.values
+        for step in parents:
+            owner = owner.setdefault(step, {})
+            if not isinstance(owner, dict):
+                raise RefusedError(f"{name} cannot be set, because {step} already has a value.")
+        self._values_size += len(text) - len(owner[last]) if last in owner else len(assignment)
+        if self._values_size > self._limits.result_size:
+            refusal = self._limits.exceeded("result_size", "The result")
+            self.failure = str(refusal)
+            raise refusal
+        owner[last] = text

@@ -1,0 +1,127 @@
+"""Runs actions as processes of this machine, each below a keeper."""
+
+import asyncio
+import marshal
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from attune.guest import wire
+from attune.isolation.channel import Channel, install_tools
+from attune.isolation.launch import Command, Ending, KeeperLostError, Launch, Output, StartError
+from attune.isolation.launcher import Keeper, Launcher
+from attune.isolation.strays import INCARNATION_VARIABLE, kill_strays
+from attune.isolation.streams import FileStream, Pipes, PipeStream
+from attune.model.limits import Limits
+
+_ALWAYS_PASSED = ("PATH", "HOME", "USER", "TZ", "LANG", "LANGUAGE")
+
+
+class Host:
+    def __init__(
+        self, directory: Path, incarnation: str, limits: Limits, kill_grace: float, passthrough_env: list[str]
+    ) -> None:
+        self.limits = limits
+        self._kill_grace = kill_grace
+        install_tools(directory / "bin")
+        passed = {*_ALWAYS_PASSED, *passthrough_env}
+        env = {name: value for name, value in os.environ.items() if name in passed or name.startswith("LC_")}
+        self._tools = str(directory / "bin")
+        env["PATH"] = f"{self._tools}:{env.get('PATH', os.defpath)}"
+        self.path = env["PATH"]
+        # A daemon that is meant to live on has a launcher of its own, which neither marks nor adopts it.
+        self._env = {False: env | {INCARNATION_VARIABLE: incarnation}, True: env}
+        self._launchers: dict[bool, Launcher] = {}
+        self._pipes = Pipes()
+        self._nothing = os.open(os.devnull, os.O_RDONLY)
+        self._launcher(keep_processes=False)
+
+    async def run(self, launch: Launch, channel: Channel, output: Output) -> Ending:
+        """Returns once every process of the action is gone. Cancelling stops them, and still returns the ending."""
+        with ExitStack() as resources:
+            descriptors = [self._memory_file(self._encode(launch, channel), resources)]
+            descriptors.append(self._nothing if launch.stdin is None else self._memory_file(launch.stdin, resources))
+            for name, sink in ("stdout", output.stdout), ("stderr", output.stderr):
+                stream = (
+                    FileStream(f"{channel.folder}/{name}", sink) if launch.keep_processes else PipeStream(self._pipes, sink)
+                )
+                resources.callback(stream.close)
+                descriptors.append(stream.writer)
+            self._pipes.watch(bell := channel.open_bell(), channel.ring)
+            resources.callback(self._pipes.drain, bell)
+            return await self._supervise(launch, channel.folder, descriptors)
+
+    async def close(self) -> None:
+        for launcher in self._launchers.values():
+            launcher.close()
+        for launcher in self._launchers.values():
+            await asyncio.to_thread(launcher.reap, self._kill_grace)
+        self._pipes.close()
+        os.close(self._nothing)
+
+    async def _supervise(self, launch: Launch, workspace: str, descriptors: list[int]) -> Ending:
+        kind = wire.SPAWNING if isinstance(launch.program, Command) else wire.FORKING
+        order = (launch.timeout, self._kill_grace, launch.keep_processes, workspace)
+        launcher, keeper, waiting = self._hand_over(kind, launch.keep_processes, order, descriptors)
+        while True:
+            try:
+                report = await waiting
+                break
+            except asyncio.CancelledError:
+                waiting = keeper.stop_action()
+        if report is None:
+            await asyncio.to_thread(kill_strays, "ATTUNE_CHANNEL", workspace, keeper.pid)
+            raise KeeperLostError("The process that supervised the action was killed, so the action was stopped.")
+        if isinstance(report, str):
+            launcher.release(keeper)
+            raise StartError(f"The action could not be started: {report}")
+        status, stopped, killed, spared = report
+        if launch.keep_processes or spared:
+            keeper.close()
+        else:
+            launcher.release(keeper)
+        code = None if status is None else os.waitstatus_to_exitcode(status)
+        signal = -code if code is not None and code < 0 else None
+        return Ending(
+            128 + signal if signal else code, signal, stopped == wire.DEADLINE, stopped == wire.ASKED, killed, spared
+        )
+
+    def _hand_over(
+        self, kind: bytes, keep_processes: bool, order: tuple[Any, ...], descriptors: list[int]
+    ) -> tuple[Launcher, Keeper, asyncio.Future[Any]]:
+        # An idle keeper or launcher may have been killed a moment ago. An order that was not sent started nothing.
+        for _ in range(100):
+            launcher, keeper = self._launcher(keep_processes), None
+            try:
+                keeper = launcher.acquire(kind)
+                return launcher, keeper, keeper.start(order, descriptors)
+            except ConnectionError:
+                if keeper is not None:
+                    keeper.close()
+        raise StartError("The action could not be started: the launcher keeps dying.")
+
+    def _launcher(self, keep_processes: bool) -> Launcher:
+        launcher = self._launchers.get(keep_processes)
+        if launcher is None or launcher.closed:
+            launcher = self._launchers[keep_processes] = Launcher(self._env[keep_processes], keep_processes)
+        return launcher
+
+    def _encode(self, launch: Launch, channel: Channel) -> bytes:
+        env, program = launch.env, launch.program
+        if "PATH" in env:
+            env = env | {"PATH": f"{self._tools}:{env['PATH']}"}
+        if isinstance(program, Command):
+            parts: Any = (program.argv, self._env[launch.keep_processes] | env, launch.working_dir)
+        else:
+            call = (program.path, program.function, launch.parameters, program.search_path, self.limits.depth, channel.folder)
+            parts = (call, {name.encode(): value.encode(errors="surrogateescape") for name, value in env.items()}, launch.working_dir)
+        return marshal.dumps(parts, wire.MARSHAL_VERSION)
+
+    @staticmethod
+    def _memory_file(data: bytes, resources: ExitStack) -> int:
+        descriptor = os.memfd_create("attune")
+        resources.callback(os.close, descriptor)
+        wire.write_all(descriptor, data)
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        return descriptor

@@ -1,0 +1,44 @@
+"""Packs and their actions, whatever format they were read from."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Schema = dict[str, Any]
+
+RUNNER_BY_SUFFIX = {".py": "python", ".sh": "shell", ".bash": "shell", ".js": "node", ".cjs": "node", ".mjs": "node"}
+RUNTIME_ENTRY_POINTS = "attune.runtimes"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Action:
+    pack: str
+    name: str
+    description: str = ""
+    runner_type: str
+    entry_point: str | None = None
+    """The file, relative to the pack. None with inline code."""
+    function: str = ""
+    """What to call in it. Empty when it runs as a script."""
+    code: str | None = None
+    parameters: Schema
+    timeout: float | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    working_dir: str | None = None
+    keep_processes: bool = False
+    stdin_format: str | None = None
+    """The format in which it also gets its parameters on stdin."""
+    unavailable: str | None = None
+    """Why it cannot be run."""
+
+    @property
+    def ref(self) -> str:
+        return f"{self.pack}.{self.name}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pack:
+    ref: str
+    version: str | None = None
+    description: str = ""
+    config: Schema = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)

@@ -1,0 +1,56 @@
+"""The ways a request fails, and helpers for saying so."""
+
+from collections.abc import Iterable
+
+
+class AttuneError(Exception):
+    """`str(error)` names the cause and the remedy; `status` is the HTTP status that goes with it."""
+
+    status = 500
+
+    def __init__(self, detail: str, status: int | None = None) -> None:
+        # What users typed is quoted back, and a lone surrogate in it could be neither printed nor sent.
+        super().__init__(detail.encode(errors="backslashreplace").decode())
+        if status is not None:
+            self.status = status
+
+
+class RefusedError(AttuneError):
+    """The request was wrong, and nothing was recorded."""
+
+    status = 422
+
+
+class NotFoundError(RefusedError):
+    status = 404
+
+
+class TooLargeError(RefusedError):
+    status = 413
+
+
+class UnreachableError(AttuneError):
+    """The server or the database is out of reach."""
+
+    status = 503
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence to append: the closest known name, or else the choices if they are few."""
+    from difflib import get_close_matches
+
+    choices = sorted(known)
+    if match := get_close_matches(name[:200].lower(), choices, n=1):
+        return f" Did you mean {match[0]!r}?"
+    return f" The choices are: {', '.join(choices)}." if 0 < len(choices) <= 20 else ""
+
+
+def shorten(text: str, length: int = 80) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def size_text(size: int) -> str:
+    for unit, factor in ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10):
+        if size >= factor:
+            return f"{size / factor:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{size} B"

@@ -1,0 +1,97 @@
+"""The execution record: one request, its run and its outcome."""
+
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from typing import Any, Literal, Self, get_args
+
+from attune.model.errors import RefusedError, nearest
+
+Status = Literal["pending", "running", "succeeded", "failed", "cancelled", "timeout", "abandoned"]
+Stopped = Literal["cancelled", "timeout", "abandoned"]
+ErrorKind = Literal["setup", "execution", "timeout", "io", "database"]
+
+STDOUT = "stdout.log"
+STDERR = "stderr.log"
+
+UNFINISHED = ("pending", "running")
+_FAILURES = ("failed", "cancelled", "timeout", "abandoned")
+_STATUS_NAMES: dict[str, tuple[str, ...]] = {
+    **{status: (status,) for status in get_args(Status)},
+    "started": ("running",),
+    "success": ("succeeded",),
+    "completed": ("succeeded",),
+    "failure": _FAILURES,
+}
+
+
+def statuses_named(names: list[str]) -> set[str]:
+    for name in names:
+        if name not in _STATUS_NAMES:
+            raise RefusedError(f"There is no status {name!r}.{nearest(name, _STATUS_NAMES)}")
+    return {status for name in names for status in _STATUS_NAMES[name]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Execution:
+    """A record as the API gives it. Times are RFC 3339 text in UTC."""
+
+    id: int
+    uuid: str
+    environment: str
+    environment_uuid: str
+    action: str
+    pack_digest: str
+    parameters: dict[str, Any] | None
+    context: dict[str, Any]
+    request: dict[str, Any]
+    user: str
+    worker: str | None
+    invoked: str
+    started: str | None
+    finished: str | None
+    duration_ms: int | None
+    status: Status
+    return_code: int | None
+    result: Any
+    error: str | None
+    error_kind: ErrorKind | None
+    messages: list[dict[str, str]]
+    files: list[str]
+    waiting_for: str | None
+    cancelled_by: str | None
+    attempt: int
+    retry_of: int | None
+    rerun_of: int | None
+    parent: int | None
+    operation: str | None
+    omitted: list[str]
+    """The fields that a listing left empty because they are large."""
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Self:
+        # A newer server may know more fields.
+        return cls(**{each.name: record[each.name] for each in fields(cls)})
+
+
+@dataclass(slots=True)
+class Outcome:
+    """The facts of an ending. The status follows from them."""
+
+    stopped: Stopped | None = None
+    return_code: int | None = None
+    result: str | None = None
+    """JSON text."""
+    error: str | None = None
+    error_kind: ErrorKind | None = None
+    duration_ms: int | None = None
+
+
+@dataclass(frozen=True)
+class Filter:
+    finished: bool | None = None
+    worker: str | None = None
+    user: str | None = None
+    action: str | None = None
+    statuses: set[str] = field(default_factory=set)
+    since: datetime | None = None
+    until: datetime | None = None

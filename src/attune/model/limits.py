@@ -1,0 +1,29 @@
+from dataclasses import dataclass
+
+from attune.model.errors import TooLargeError, size_text
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Limits:
+    parameters_size: int = 4 * MIB
+    depth: int = 64
+    result_size: int = 16 * MIB
+    log_size: int = 32 * MIB
+    file_size: int = 1024 * MIB
+    file_count: int = 1000
+    pack_size: int = 256 * MIB
+    pack_files: int = 50_000
+    batch: int = 1000
+
+    def describe(self, name: str) -> str:
+        value: int = getattr(self, name)
+        return f"limits.{name} ({size_text(value) if name.endswith('_size') else f'{value:,}'})"
+
+    def exceeded(self, name: str, subject: str) -> TooLargeError:
+        return TooLargeError(f"{subject} is past {self.describe(name)}.")
+
+    def check(self, name: str, amount: int, subject: str) -> None:
+        if amount > getattr(self, name):
+            raise self.exceeded(name, subject)

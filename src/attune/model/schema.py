@@ -1,0 +1,92 @@
+"""Merges defaults into values and checks them against a JSON Schema, in words that name the field."""
+
+import json
+from typing import Any
+
+import jsonschema_rs
+
+from attune.model.action import Schema
+from attune.model.errors import RefusedError, nearest, shorten
+from attune.model.scalars import branches
+
+_MOST_PROBLEMS = 5
+_ARTICLES = {"integer": "an integer", "array": "a list", "object": "a mapping", "boolean": "true or false", "null": "null"}
+
+
+def with_defaults(values: Any, schema: Any) -> Any:
+    """Fills in what is missing, at any depth. Leaves `values` as it was."""
+    if not isinstance(schema, dict):
+        return values
+    if isinstance(values, list) and "items" in schema:
+        return [with_defaults(item, schema["items"]) for item in values]
+    if not isinstance(values, dict):
+        return values
+    merged = dict(values)
+    for name, declared in schema.get("properties", {}).items():
+        if name in merged:
+            merged[name] = with_defaults(merged[name], declared)
+        elif isinstance(declared, dict) and "default" in declared:
+            merged[name] = with_defaults(declared["default"], declared)
+    return merged
+
+
+class Checker:
+    """`noun` is what a name in the values is called: parameter, key, setting."""
+
+    def __init__(self, schema: Schema, noun: str) -> None:
+        self._schema = schema
+        self._noun = noun
+        # The library would quote whole values, however large; we quote them ourselves.
+        self._validator = jsonschema_rs.validator_for(schema, offline=True, mask="the value")
+
+    def check(self, values: Any, subject: str) -> None:
+        if problems := self.problems(values):
+            raise RefusedError(f"{subject}: {' '.join(problems)}")
+
+    def problems(self, values: Any) -> list[str]:
+        if self._validator.is_valid(values):
+            return []
+        errors = [error for error, _ in zip(self._validator.iter_errors(values), range(100), strict=False)]
+        # A misspelt name also leaves the right one missing; the misspelling is the cause.
+        unknown = [text for error in errors for text in self._unknown_names(error)]
+        problems = unknown or [self._describe(error) for error in errors]
+        return problems[:_MOST_PROBLEMS]
+
+    def _unknown_names(self, error: jsonschema_rs.ValidationError) -> list[str]:
+        path = list(error.instance_path)
+        if error.schema_path[-1:] != ["additionalProperties"] or not isinstance(error.instance, dict):
+            return []
+        known = [name for branch in branches(self._keyword_owner(error)) for name in branch.get("properties", {})]
+        names = getattr(error.kind, "unexpected", None) or [name for name in error.instance if name not in known]
+        return [
+            f"there is no {self._noun} {shorten(_field([*path, name]))!r}.{nearest(name, known) or ' It takes none.'}"
+            for name in names[:_MOST_PROBLEMS]
+        ]
+
+    def _describe(self, error: jsonschema_rs.ValidationError) -> str:
+        path = list(error.instance_path)
+        keyword = error.schema_path[-1] if error.schema_path else None
+        owner = self._keyword_owner(error)
+        if missing := getattr(error.kind, "property", None):
+            return f"the {self._noun} {_field([*path, missing])!r} is required."
+        name = f"the {self._noun} {_field(path)!r}" if path else f"the {self._noun}s"
+        given = shorten(json.dumps(error.instance, ensure_ascii=False))
+        if keyword == "type" and "type" in owner:
+            types = owner["type"] if isinstance(owner["type"], list) else [owner["type"]]
+            return f"{name} must be {' or '.join(_ARTICLES.get(each, f'a {each}') for each in types)}, not {given}."
+        if keyword == "enum" and "enum" in owner:
+            return f"{name} cannot be {given}.{nearest(str(error.instance), map(str, owner['enum']))}"
+        return f"{name} is {given}, but {shorten(error.message, 300)}."
+
+    def _keyword_owner(self, error: jsonschema_rs.ValidationError) -> Schema:
+        owner: Any = self._schema
+        try:
+            for step in error.schema_path[:-1]:
+                owner = owner[str(step) if isinstance(owner, dict) else step]
+        except (LookupError, TypeError):
+            return {}
+        return owner if isinstance(owner, dict) else {}
+
+
+def _field(path: list[Any]) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")

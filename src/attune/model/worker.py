@@ -1,0 +1,41 @@
+"""What a worker says of itself, and what it is given."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from attune.model.action import Action
+
+
+@dataclass(frozen=True, kw_only=True)
+class Registration:
+    name: str
+    incarnation: str
+    """Names this one life of the worker. Work is assigned to an incarnation, never to a name."""
+    temporary: bool
+    """It serves one `attune run`, and takes nothing else."""
+    directory: str
+    """Holds the lock by which others on its machine can tell that it lives."""
+    worker_type: str
+    runtime_id: int | None
+    host: str
+    port: int | None
+    runtimes: list[str]
+    labels: dict[str, str]
+    slots: int
+    heartbeat_interval: float
+
+
+@dataclass(slots=True, kw_only=True)
+class Assignment:
+    """Everything needed to run one execution."""
+
+    id: int
+    uuid: str
+    action: Action
+    pack_digest: str
+    parameters: dict[str, Any]
+    context: dict[str, Any]
+    config: dict[str, Any]
+    timeout: float
+    keep_processes: bool
+    working_dir: str | None

@@ -1,0 +1,79 @@
+"""Passes output on, and keeps just enough of it to find a result and to explain a failure."""
+
+import re
+from typing import Any
+
+from attune.isolation.launch import Output
+from attune.model import jsontext
+from attune.model.errors import TooLargeError
+from attune.model.limits import Limits
+
+_TAIL = 1 << 16
+_STARTS_JSON = re.compile(rb'\s*[\[{"]')
+
+
+class Capture:
+    def __init__(self, output: Output, limits: Limits) -> None:
+        self.message = output.message
+        self._output = output
+        self._limits = limits
+        self._stdout = bytearray()
+        self._stderr = b""
+        self._whole = True
+        self._first_line_cut = False
+        self._next_trim = 2 * _TAIL
+
+    def stdout(self, data: bytes) -> None:
+        self._output.stdout(data)
+        self._stdout += data
+        if len(self._stdout) > self._next_trim:
+            self._trim()
+
+    def stderr(self, data: bytes) -> None:
+        self._output.stderr(data)
+        self._stderr = (self._stderr + data)[-_TAIL:]
+
+    def stdout_tail(self) -> str:
+        return self._stdout[-_TAIL:].decode(errors="replace")
+
+    def stderr_tail(self) -> str:
+        return self._stderr.decode(errors="replace")
+
+    def printed_result(self) -> Any:
+        """Stdout if it is JSON, else its last line if that is a JSON object or array."""
+        printed = self._stdout.rstrip()
+        start = printed.rfind(b"\n") + 1
+        last_line = printed[start:].lstrip()
+        candidates = [printed] if self._whole and printed else []
+        if last_line.startswith((b"{", b"[")) and (start or not self._first_line_cut):
+            candidates.append(last_line)
+        for candidate in candidates:
+            try:
+                return jsontext.parse(candidate.decode(), self._limits.depth, "What the action printed")
+            except ValueError:
+                continue
+            except TooLargeError as refusal:
+                self.message(f"{refusal} It is not taken as the result.")
+                break
+        return None
+
+    def _trim(self) -> None:
+        """Drops all but the tail, unless what is held could still be the result."""
+        held = self._stdout
+        last_line = held.rfind(b"\n", 0, len(held.rstrip())) + 1
+        keep_from = len(held) - _TAIL
+        for start in [0] * self._whole + [last_line] * bool(last_line or not self._first_line_cut):
+            if _STARTS_JSON.match(held, start):
+                if len(held) - start <= self._limits.result_size:
+                    keep_from = min(keep_from, start)
+                    break
+                if self._whole and held.startswith((b"{", b"[{", b"[\n")):
+                    limit = self._limits.describe("result_size")
+                    self.message(f"Stdout is past {limit}, so it is not taken as the result.")
+                    self._whole = False
+        if keep_from > 0:
+            self._whole = False
+            self._first_line_cut = held[keep_from - 1] != ord("\n")
+            del held[:keep_from]
+        # Doubling keeps the total work in proportion to the output.
+        self._next_trim = 2 * max(len(held), _TAIL)

@@ -1,0 +1,25 @@
+import re
+from pathlib import Path
+
+from attune import guest
+from attune.runtimes.base import ExecutionContext
+from attune.runtimes.process import CommandRuntime
+
+_SHIM = str(Path(guest.__file__).with_name("node_action.cjs"))
+_MODULE_SYNTAX = re.compile(r"^\s*(export|import)\s", re.MULTILINE)
+
+
+class NodeRuntime(CommandRuntime):
+    name = "node"
+    program = "node"
+    suffix = ".js"
+
+    def command(self, context: ExecutionContext, script: str) -> list[str]:
+        if context.code is not None:
+            # Inline code has no ending or package.json to say which kind of module it is.
+            suffix = ".mjs" if _MODULE_SYNTAX.search(context.code) else ".cjs"
+            script = str(Path(script).rename(Path(script).with_suffix(suffix)))
+        return [self.program, _SHIM, script, context.entry_point] if context.entry_point else [self.program, script]
+
+    def _variables(self, context: ExecutionContext) -> dict[str, str]:
+        return {}

@@ -1,0 +1,143 @@
+"""What all runtimes that start a process share: from a context to a launch, and from its ending to a result."""
+
+import shutil
+import signal
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+
+from attune.isolation.channel import Channel
+from attune.isolation.launch import Command, Ending, KeeperLostError, Launch, PythonCall, StartError
+from attune.model import jsontext
+from attune.model.errors import TooLargeError, shorten
+from attune.model.variables import as_variables
+from attune.runtimes.base import ExecutionContext, ExecutionResult, SetupError
+from attune.runtimes.capture import Capture
+
+
+class ProcessRuntime(ABC):
+    name: str
+    suffix = ""
+    """The ending given to the file that holds inline code."""
+
+    def can_execute(self, context: ExecutionContext) -> bool:
+        return context.runner == self.name
+
+    async def setup(self) -> None:
+        return
+
+    async def validate(self) -> None:
+        return
+
+    async def cleanup(self) -> None:
+        return
+
+    @abstractmethod
+    def _program(self, context: ExecutionContext, script: str) -> Command | PythonCall: ...
+
+    def _variables(self, context: ExecutionContext) -> dict[str, str]:
+        return {}
+
+    async def execute(self, context: ExecutionContext) -> ExecutionResult:
+        began = time.monotonic()
+        limits = context.isolation.limits
+        channel = Channel(context.workspace.path, context.parameters, limits, context.output.message)
+        capture = Capture(context.output, limits)
+        try:
+            ending = await context.isolation.run(self._launch(context), channel, capture)
+            result = _interpret(ending, context, channel, capture)
+        except (SetupError, StartError) as error:
+            result = ExecutionResult(error=str(error), error_kind="setup")
+        except KeeperLostError as error:
+            result = ExecutionResult(error=str(error), error_kind="execution")
+        result.stdout, result.stderr = capture.stdout_tail(), capture.stderr_tail()
+        result.duration_ms = round((time.monotonic() - began) * 1000)
+        return result
+
+    def _launch(self, context: ExecutionContext) -> Launch:
+        workspace = context.workspace
+        if context.working_dir is not None and not context.working_dir.is_dir():
+            raise SetupError(f"The working directory {context.working_dir} does not exist on this worker.")
+        if context.code is not None:
+            script = workspace.write(f"action{self.suffix}", context.code.encode())
+        else:
+            script = str(context.code_path)
+        return Launch(
+            program=self._program(context, script),
+            parameters=context.parameters,
+            env={
+                **context.env,
+                **self._variables(context),
+                "ATTUNE_CHANNEL": workspace.path,
+                "ATTUNE_FILES_DIR": workspace.files_dir,
+                "ATTUNE_PARAMETER_FILE": workspace.write("parameters.json", jsontext.dump(context.parameters).encode()),
+            },
+            working_dir=str(context.working_dir or workspace.working_dir),
+            stdin=context.stdin,
+            timeout=context.timeout,
+            keep_processes=context.keep_processes,
+        )
+
+
+class CommandRuntime(ProcessRuntime):
+    """Runs `PROGRAM SCRIPT` with parameters in `PARAM_*`. A subclass sets `name` and `program`, and may do no more."""
+
+    program: str
+
+    def command(self, context: ExecutionContext, script: str) -> list[str]:
+        return [self.program, script]
+
+    async def validate(self) -> None:
+        if not shutil.which(self.program):
+            raise SetupError(f"{self.program} is not on the PATH. Install it to run {self.name} actions.")
+
+    def _program(self, context: ExecutionContext, script: str) -> Command:
+        program, *arguments = self.command(context, script)
+        if (found := shutil.which(program)) is None:
+            raise SetupError(f"The action needs {program}, which is not installed on this worker.")
+        return Command([found, *arguments])
+
+    def _variables(self, context: ExecutionContext) -> dict[str, str]:
+        variables, too_large = as_variables("PARAM_", context.parameters)
+        if too_large:
+            context.output.message(
+                f"Too large for the environment, and so not in PARAM_*: {shorten(', '.join(too_large), 200)}. "
+                "Use action-get or ATTUNE_PARAMETER_FILE."
+            )
+        return variables
+
+
+def _interpret(ending: Ending, context: ExecutionContext, channel: Channel, capture: Capture) -> ExecutionResult:
+    if ending.killed:
+        capture.message(f"Killed what the action left running: {_tally(ending.killed)}. keep_processes would let it be.")
+    if ending.spared:
+        capture.message(f"Still running as another user, and could not be killed: {_tally(ending.spared)}.")
+    result = ExecutionResult(exit_code=ending.exit_code, stopped=ending.stopped)
+    try:
+        if (returned := channel.take("result")) is not None:
+            result.result = jsontext.parse(returned.decode(), context.isolation.limits.depth, "The result")
+        else:
+            result.result = channel.values or capture.printed_result()
+        result.error = channel.failure or (_failure(ending, channel, capture) if ending.exit_code else None)
+    except TooLargeError as refusal:
+        result.error = str(refusal)
+    except ValueError as error:
+        result.error = f"The result cannot be read as JSON: {error}"
+    if ending.timed_out:
+        result.error, result.error_kind = f"Timed out after {context.timeout:g} s.", "timeout"
+    elif result.error:
+        result.error_kind = "execution"
+    return result
+
+
+def _failure(ending: Ending, channel: Channel, capture: Capture) -> str:
+    if reported := channel.take("error"):
+        return reported.decode(errors="replace")
+    if ending.signal:
+        return f"Killed by signal {ending.signal} ({signal.strsignal(ending.signal)})."
+    last_line = capture.stderr_tail().rstrip().rpartition("\n")[2].strip()
+    return f"Exited with status {ending.exit_code}" + (f": {shorten(last_line, 500)}" if last_line else ".")
+
+
+def _tally(names: list[str]) -> str:
+    return ", ".join(name if count == 1 else f"{name} ({count})" for name, count in Counter(names).items())

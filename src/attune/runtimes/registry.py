@@ -1,0 +1,54 @@
+"""The runtimes of one worker: the built-in ones, and those that installed packages plug in."""
+
+import logging
+from importlib.metadata import entry_points
+
+from attune.model.action import RUNTIME_ENTRY_POINTS
+from attune.runtimes.base import ExecutionContext, Runtime, SetupError
+from attune.runtimes.local import LocalRuntime
+
+log = logging.getLogger(__name__)
+
+
+class Registry:
+    def __init__(self) -> None:
+        self._local = LocalRuntime()
+        self._plugins: list[Runtime] = []
+        self._broken: dict[str, str] = {}
+
+    async def setup(self) -> None:
+        await self._local.setup()
+        for entry_point in entry_points(group=RUNTIME_ENTRY_POINTS):
+            try:
+                plugin: Runtime = entry_point.load()()
+                await plugin.setup()
+            except Exception as error:
+                # One broken plug-in must not keep the worker from running everything else.
+                self._broken[entry_point.name] = f"{entry_point.value} did not load: {error}"
+                log.warning("The %s runtime is unavailable: %s", entry_point.name, self._broken[entry_point.name])
+            else:
+                self._plugins.append(plugin)
+
+    async def survey(self) -> dict[str, str | None]:
+        """Each runtime by name, with the reason why it cannot be used here, if there is one."""
+        found: dict[str, str | None] = dict(self._broken)
+        for runtime in *self._local.languages, *self._plugins:
+            try:
+                await runtime.validate()
+                found[runtime.name] = None
+            except Exception as error:
+                found[runtime.name] = str(error)
+        return found
+
+    def select(self, context: ExecutionContext) -> Runtime:
+        for runtime in *self._plugins, self._local:
+            if runtime.can_execute(context):
+                return runtime
+        raise SetupError(f"No runtime on this worker runs {context.runner} actions.")
+
+    async def cleanup(self) -> None:
+        for runtime in *self._plugins, self._local:
+            try:
+                await runtime.cleanup()
+            except Exception:
+                log.exception("The %s runtime failed to clean up", runtime.name)
