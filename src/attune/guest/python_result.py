@@ -4,7 +4,7 @@ import json
 import sys
 
 _INFINITY = float("inf")
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, ensure_ascii=False).encode
 
 
 class UnfitResultError(Exception):
@@ -12,7 +12,8 @@ class UnfitResultError(Exception):
 
 
 def encode(value: object, depth: int) -> bytes:
-    return _encode(_plain(value, "result", depth)).encode()
+    # A lone surrogate can only be inside a string, where its backslash form is JSON's own escape.
+    return _encode(_plain(value, "result", depth)).encode(errors="backslashreplace")
 
 
 def _plain(value: object, field: str, depth: int) -> object:

@@ -7,6 +7,7 @@ Schema = dict[str, Any]
 
 RUNNER_BY_SUFFIX = {".py": "python", ".sh": "shell", ".bash": "shell", ".js": "node", ".cjs": "node", ".mjs": "node"}
 RUNTIME_ENTRY_POINTS = "attune.runtimes"
+LONGEST_TIMEOUT = 10**9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,4 +42,14 @@ class Pack:
     version: str | None = None
     description: str = ""
     config: Schema = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    """What will make an action fail when it runs."""
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class PackVersion:
+    digest: str
+    pack: Pack
+    actions: dict[str, Action]
+    """By ref."""

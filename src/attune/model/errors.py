@@ -35,14 +35,21 @@ class UnreachableError(AttuneError):
     status = 503
 
 
-def nearest(name: str, known: Iterable[str]) -> str:
+class StorageError(UnreachableError):
+    """The database answered, but did not take a write: its disk is full, say."""
+
+    status = 507
+
+
+def nearest(name: str, known: Iterable[str], list_all: bool = True) -> str:
     """A sentence to append: the closest known name, or else the choices if they are few."""
     from difflib import get_close_matches
 
     choices = sorted(known)
-    if match := get_close_matches(name[:200].lower(), choices, n=1):
-        return f" Did you mean {match[0]!r}?"
-    return f" The choices are: {', '.join(choices)}." if 0 < len(choices) <= 20 else ""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if match := get_close_matches(name[:200].lower(), by_lower_case, n=1):
+        return f" Did you mean {by_lower_case[match[0]]!r}?"
+    return f" The choices are: {', '.join(choices)}." if list_all and 0 < len(choices) <= 20 else ""
 
 
 def shorten(text: str, length: int = 80) -> str:

@@ -12,6 +12,8 @@ ErrorKind = Literal["setup", "execution", "timeout", "io", "database"]
 
 STDOUT = "stdout.log"
 STDERR = "stderr.log"
+RESULT = "result.json"
+SEGMENT_SIZE = 1 << 20
 
 UNFINISHED = ("pending", "running")
 _FAILURES = ("failed", "cancelled", "timeout", "abandoned")
@@ -84,6 +86,38 @@ class Outcome:
     error: str | None = None
     error_kind: ErrorKind | None = None
     duration_ms: int | None = None
+
+    def fail(self, error: str, kind: ErrorKind) -> None:
+        """An earlier error stays first, and keeps its kind."""
+        self.error = f"{self.error} Also: {error}" if self.error else error
+        self.error_kind = self.error_kind or kind
+
+
+def cancelled_outcome(user: str) -> Outcome:
+    return Outcome(stopped="cancelled", error=f"Cancelled by {user}.")
+
+
+@dataclass(slots=True)
+class Segment:
+    """A piece of a log or of an attached file."""
+
+    name: str
+    offset: int
+    data: bytes
+    readable: bool = True
+    """Whether the file may be read up to here. An attached file may not, until its last piece."""
+
+
+@dataclass(slots=True)
+class Report:
+    """What a worker has to tell about one execution. With an outcome, it is the last."""
+
+    id: int
+    uuid: str
+    segments: list[Segment] = field(default_factory=list)
+    messages: list[dict[str, str]] | None = None
+    """All of them so far, if there are new ones."""
+    outcome: Outcome | None = None
 
 
 @dataclass(frozen=True)

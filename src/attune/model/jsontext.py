@@ -17,6 +17,11 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else _dump_readably(value)
 
 
+def size_within(text: str, value: Any, limit: int) -> int:
+    """The size to hold against a limit, given `dump(value)`. Our escapes do not count against the user."""
+    return len(text) if len(text) <= limit else len(_dump_readably(value).encode(errors="surrogatepass"))
+
+
 def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text[:40]} is not a number that JSON can hold")

@@ -13,6 +13,12 @@ _MOST_PROBLEMS = 5
 _ARTICLES = {"integer": "an integer", "array": "a list", "object": "a mapping", "boolean": "true or false", "null": "null"}
 
 
+def closed(properties: dict[str, Any], required: list[str] | None = None) -> Schema:
+    """An object with these names and no others."""
+    schema: Schema = {"type": "object", "properties": properties, "additionalProperties": False}
+    return schema | {"required": required} if required else schema
+
+
 def with_defaults(values: Any, schema: Any) -> Any:
     """Fills in what is missing, at any depth. Leaves `values` as it was."""
     if not isinstance(schema, dict):
@@ -59,7 +65,7 @@ class Checker:
         known = [name for branch in branches(self._keyword_owner(error)) for name in branch.get("properties", {})]
         names = getattr(error.kind, "unexpected", None) or [name for name in error.instance if name not in known]
         return [
-            f"there is no {self._noun} {shorten(_field([*path, name]))!r}.{nearest(name, known) or ' It takes none.'}"
+            f"there is no {self._noun} {shorten(_field([*path, name]))!r}.{nearest(name, known) if known else ' It takes none.'}"
             for name in names[:_MOST_PROBLEMS]
         ]
 

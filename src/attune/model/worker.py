@@ -5,6 +5,9 @@ from typing import Any
 
 from attune.model.action import Action
 
+WORKERS_FOLDER = "run"
+LOCK_FILE = "lock"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Registration:

@@ -1,0 +1,101 @@
+"""The link of a worker that can reach the database and the bus itself."""
+
+import json
+from collections.abc import AsyncIterator, Hashable
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from attune import bus
+from attune.model.caller import Environment
+from attune.model.execution import Report
+from attune.model.schema import with_defaults
+from attune.model.worker import Assignment, Registration
+from attune.store import executions, packs, transitions, workers
+from attune.store.database import Database
+
+_TICK_SECONDS = 5
+
+
+class DirectLink:
+    _registration: Registration
+
+    def __init__(self, database: Database, wakeups: bus.Bus, environment: Environment) -> None:
+        self._database = database
+        self._bus = wakeups
+        self._environment = environment
+
+    @property
+    def _holder(self) -> str:
+        return self._registration.incarnation
+
+    async def register(self, registration: Registration) -> None:
+        self._registration = registration
+        await self._database.write(workers.register, self._environment.id, registration)
+        self._bus.ring(bus.QUEUE)
+
+    async def heartbeat(self) -> bool:
+        return await self._database.write(workers.heartbeat, self._holder)
+
+    def work_signals(self) -> AsyncIterator[None]:
+        return self._signals(bus.assigned_to(self._holder))
+
+    async def start(self) -> list[Assignment]:
+        rows = await self._database.write(transitions.start_assigned, self._holder, self._registration.name)
+        for row in rows:
+            self._bus.ring(bus.progress_of(row.id))
+        return [_assignment(row) for row in rows]
+
+    def stop_signals(self) -> AsyncIterator[None]:
+        return self._signals(bus.stops_for(self._holder))
+
+    async def running(self) -> dict[int, str | None]:
+        return await self._database.read(executions.running_on, self._holder)
+
+    async def report(self, report: Report) -> bool:
+        accepted = await self._database.write_with_others(transitions.take_reports, (self._holder, report))
+        if report.outcome:
+            self._bus.announce_end(report.id)
+        else:
+            self._bus.ring(bus.progress_of(report.id))
+        return accepted
+
+    async def pack(self, digest: str) -> bytes:
+        return await self._database.read(packs.archive, self._environment.id, digest)
+
+    async def withdraw(self) -> None:
+        await self._database.write(_withdraw, self._holder)
+        self._bus.ring(bus.QUEUE)
+
+    async def deregister(self) -> None:
+        reason = f"Its worker, {self._registration.name}, shut down before it finished."
+        await self._database.write(transitions.retire_worker, self._holder, reason)
+        self._bus.ring_all()
+
+    async def _signals(self, topic: Hashable) -> AsyncIterator[None]:
+        with self._bus.listen(topic) as bell:
+            while True:
+                yield
+                await bell.wait(_TICK_SECONDS)
+
+
+def _withdraw(connection: Connection, holder: str) -> None:
+    workers.close_slots(connection, holder)
+    transitions.take_back_unstarted(connection, holder)
+
+
+def _assignment(row: Row[Any]) -> Assignment:
+    number, uuid, digest, parameters, context, request, given, definition, pack, config = row
+    action, terms = packs.action_from(definition), json.loads(request)
+    return Assignment(
+        id=number,
+        uuid=uuid,
+        action=action,
+        pack_digest=digest,
+        parameters=json.loads(parameters),
+        context=json.loads(context),
+        config=with_defaults(json.loads(config or "{}"), packs.pack_from(pack).config),
+        timeout=terms["timeout"],
+        keep_processes=terms["keep_processes"],
+        working_dir=action.working_dir or json.loads(given).get("working_dir"),
+    )

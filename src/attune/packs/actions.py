@@ -1,0 +1,182 @@
+"""Reads one action: from its YAML file, or from its script alone."""
+
+import codecs
+import posixpath
+import re
+from dataclasses import replace
+from importlib.metadata import entry_points
+from pathlib import PurePosixPath
+from typing import Any
+
+from attune.model import yamltext
+from attune.model.action import LONGEST_TIMEOUT, RUNNER_BY_SUFFIX, RUNTIME_ENTRY_POINTS, Action
+from attune.model.errors import RefusedError, nearest
+from attune.model.limits import Limits
+from attune.model.scalars import typed
+from attune.model.schema import Checker, closed
+from attune.packs.archive import Files
+from attune.packs.parameters import ANYTHING, has_secret, read_schema
+from attune.packs.signature import read_signature
+
+_TEXT = {"type": "string"}
+# Running an action without what these ask for could do harm, so they are neither ignored nor taken for typing errors.
+_UNSUPPORTED = ("secrets", "required_secrets", "retry", "concurrency", "labels", "limits", "sandbox", "network", "mounts", "image")
+_KEYS = closed(
+    {
+        **dict.fromkeys(("name", "description", "runner_type", "entry_point", "code", "working_dir"), _TEXT),
+        **dict.fromkeys(("parameters", *_UNSUPPORTED), {}),
+        "timeout": {"type": "number", "exclusiveMinimum": 0, "maximum": LONGEST_TIMEOUT},
+        "env": {
+            "type": "object",
+            "propertyNames": {"pattern": "^[^=\\x00]+$"},
+            "additionalProperties": {"type": ["string", "null"], "pattern": "^[^\\x00]*$"},
+        },
+        "keep_processes": {"type": "boolean"},
+        "parameter_delivery": {"enum": ["env", "stdin"]},
+        "parameter_format": {"enum": ["json", "yaml", "dotenv"]},
+    }
+)
+_NAME = re.compile(r"\w[\w.-]{0,199}")
+# Only a guess: the shim looks at what is really exported, and otherwise lets the file run as a script.
+_MAY_EXPORT_RUN = re.compile(rb"(?=.*?\bexports?\b)(?=.*?\brun\b)", re.DOTALL)
+_LEADING_COMMENT = re.compile(rb"(?:#!.*\n)?\s*(?:#|//) +(?!shellcheck|SPDX|Copyright|-\*-)(\S.*)")
+
+
+def name_for(path: str) -> str:
+    """A file's name as an action's."""
+    return re.sub(r"^\W|[^\w.-]", "_", PurePosixPath(path).stem)[:200]
+
+
+def runner_for(path: str, data: bytes) -> str | None:
+    return RUNNER_BY_SUFFIX.get(PurePosixPath(path).suffix.lower()) or ("shell" if data.startswith(b"#!") else None)
+
+
+class ActionReader:
+    """Paths are within the pack. `shown` turns one into the path that the user knows."""
+
+    def __init__(self, pack: str, files: Files, origin: str, limits: Limits) -> None:
+        self.problems: list[str] = []
+        """What will fail when it runs, but need not keep the pack's other actions from running."""
+        self._pack = pack
+        self._files = files
+        self._origin = origin
+        self._limits = limits
+
+    def shown(self, path: str) -> str:
+        return posixpath.join(self._origin, path)
+
+    def from_script(self, path: str) -> Action:
+        return self._complete({"name": name_for(path), "entry_point": path}, "", None, self.shown(path))
+
+    def from_yaml(self, path: str) -> Action:
+        source = self.shown(path)
+        document = yamltext.load_mapping(self._files[path].data, source, self._limits.depth)
+        declared = document.pop("parameters", None)
+        keys = {key: value for key, value in typed(document, _KEYS).items() if value is not None}
+        Checker(_KEYS, "key").check(keys, source)
+        if not _NAME.fullmatch(keys.setdefault("name", name_for(path))):
+            raise RefusedError(f"{source}: the name {keys['name']!r} may hold only letters, digits, `_`, `-` and `.`.")
+        if "code" in keys:
+            function = keys.pop("entry_point", "")
+            if function and not function.isidentifier():
+                raise RefusedError(f"{source}: give either code or a file as entry_point, not both.")
+        else:
+            file, _, function = keys.get("entry_point", "").partition(":")
+            keys["entry_point"] = self._locate(file, path)
+        parameters = None if declared is None else read_schema(declared, source, "parameters")
+        return self._complete(keys, function, parameters, source)
+
+    def _locate(self, file: str, yaml_path: str) -> str:
+        folder, source = posixpath.dirname(yaml_path), self.shown(yaml_path)
+        if not file:
+            stem = posixpath.splitext(yaml_path)[0]
+            beside = [name for suffix in ("", *RUNNER_BY_SUFFIX) if (name := stem + suffix) in self._files]
+            if len(beside) != 1:
+                raise RefusedError(f"{source}: say what to run, with entry_point or code.")
+            return beside[0]
+        for base in folder, "":
+            if (path := posixpath.normpath(posixpath.join(base, file.replace("\\", "/")))) in self._files:
+                return path
+        known = [posixpath.relpath(name, folder) for name in self._files if not name.endswith((".yaml", ".yml"))]
+        raise RefusedError(f"{source}: the entry_point {file!r} is not in the pack.{nearest(file, known[:5000])}")
+
+    def _complete(self, keys: dict[str, Any], function: str, parameters: Any, source: str) -> Action:
+        path = keys.get("entry_point")
+        text: bytes = self._files[path].data if path else keys["code"].encode()
+        script = self.shown(path) if path else f"The code in {source}"
+        if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise RefusedError(f"{script} is saved as UTF-16, which no interpreter reads. Save it as UTF-8.")
+        runner = _runner(keys.get("runner_type") or runner_for(path or "", text), source)
+        unsupported = [key for key in _UNSUPPORTED if keys.get(key)]
+        unsupported += ["runner_type: container"] * (runner == "container") + ["secret: true"] * has_secret(parameters)
+        action = Action(
+            pack=self._pack,
+            name=keys["name"],
+            description=keys.get("description", "").strip(),
+            runner_type=runner,
+            entry_point=path,
+            function=function,
+            code=keys.get("code"),
+            parameters=parameters or ANYTHING,
+            timeout=keys.get("timeout"),
+            env={name: value or "" for name, value in keys.get("env", {}).items()},
+            working_dir=keys.get("working_dir"),
+            keep_processes=keys.get("keep_processes", False),
+            stdin_format=keys.get("parameter_format", "json") if keys.get("parameter_delivery") == "stdin" else None,
+            unavailable=f"it asks for {', '.join(unsupported)}, which this release lacks" if unsupported else None,
+        )
+        if runner == "python":
+            return self._with_signature(action, text, script, declared=parameters is not None)
+        if runner == "shell" and function:
+            raise RefusedError(f"{source}: a shell action has no function to call. Drop `:{function}`.")
+        if runner == "node" and not function and _MAY_EXPORT_RUN.match(text):
+            action = replace(action, function="run")
+        comment = _LEADING_COMMENT.match(text)
+        about = comment[1].decode(errors="replace").strip() if comment else ""
+        return replace(action, description=action.description or about)
+
+    def _with_signature(self, action: Action, text: bytes, script: str, declared: bool) -> Action:
+        try:
+            signature = read_signature(text, action.function or "run")
+        except SyntaxError as error:
+            self.problems.append(f"{script}, line {error.lineno}: not valid Python: {error.msg}.")
+            return replace(action, function=action.function or ("run" if b"def run(" in text else ""))
+        if action.function and not signature.defined:
+            self.problems.append(f"{script} defines no function named {action.function!r}.")
+        if declared:
+            self.problems += _mismatches(action, signature.parameters, script)
+        return replace(
+            action,
+            function=action.function or ("run" if signature.defined else ""),
+            description=action.description or signature.description,
+            parameters=action.parameters if declared else signature.parameters,
+        )
+
+
+def _runner(name: str | None, source: str) -> str:
+    if name is None:
+        raise RefusedError(
+            f"{source}: it is not clear what runs this. Give a runner_type, a `#!` line, or a .py, .sh or .js ending."
+        )
+    built_in = {*RUNNER_BY_SUFFIX.values(), "container"}
+    if name not in built_in and name not in (plugged := entry_points(group=RUNTIME_ENTRY_POINTS).names):
+        raise RefusedError(f"{source}: there is no runner_type {name!r}.{nearest(name, built_in | plugged)}")
+    return name
+
+
+def _mismatches(action: Action, taken: dict[str, Any], script: str) -> list[str]:
+    declared = action.parameters.get("properties", {})
+    problems = []
+    if taken.get("additionalProperties") is False:
+        problems += [
+            f"{script} takes no argument {name!r}, which {action.ref} declares.{nearest(name, taken['properties'])}"
+            for name in declared
+            if name not in taken["properties"]
+        ]
+    if action.parameters.get("additionalProperties") is False:
+        problems += [
+            f"{script} needs the argument {name!r}, which {action.ref} does not declare."
+            for name in taken.get("required", ())
+            if name not in declared
+        ]
+    return problems

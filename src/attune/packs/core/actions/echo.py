@@ -1,0 +1,8 @@
+def run(message: str):
+    """Print a message.
+
+    Args:
+        message: The text to print.
+    """
+    print(message)
+    return {"message": message}

@@ -1,0 +1,2 @@
+def run():
+    """Do nothing, and succeed."""

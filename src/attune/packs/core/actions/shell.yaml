@@ -1,0 +1,3 @@
+description: Run a command line under `bash -e`.
+parameters:
+  cmd: {type: string, required: true, description: The commands to run.}

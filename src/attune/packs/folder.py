@@ -1,0 +1,77 @@
+"""Gathers a pack's files from disk."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from attune.model.errors import NotFoundError, RefusedError, nearest
+from attune.model.limits import Limits
+from attune.packs.archive import Files, PackFile
+
+MANIFESTS = ("pack.yaml", "pack.yml")
+_LITTER = {".git", ".hg", ".svn", ".DS_Store", "__MACOSX", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+# A virtual environment, and an Attune home with its database and token.
+_SIGNS_OF_A_FOREIGN_FOLDER = ("pyvenv.cfg", "attune.db")
+
+
+def is_pack(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in MANIFESTS)
+
+
+def missing(path: Path, noun: str) -> NotFoundError:
+    try:
+        neighbours = os.listdir(path.parent)
+    except OSError:
+        neighbours = []
+    return NotFoundError(f"There is no {noun} {path}.{nearest(path.name, neighbours, list_all=False)}")
+
+
+def gather(folder: Path, limits: Limits) -> Files:
+    if not folder.exists():
+        raise missing(folder, "folder")
+    if not is_pack(folder):
+        raise RefusedError(f"{folder} is not a folder with a pack.yaml. `attune pack new NAME` makes one.")
+    found: dict[str, tuple[Path, os.stat_result]] = {}
+    size = 0
+    try:
+        # Sizes first, so that a pack past the limits is refused before any of it is read.
+        for path, details in _walk(folder, folder.resolve(), ()):
+            found[path.relative_to(folder).as_posix()] = path, details
+            size += details.st_size
+            limits.check("pack_files", len(found), f"The number of files in {folder}")
+            limits.check("pack_size", size, f"The pack {folder}, at {path.name},")
+        return {name: PackFile(path.read_bytes(), bool(at.st_mode & 0o100)) for name, (path, at) in found.items()}
+    except OSError as error:
+        raise RefusedError(f"{error.filename} cannot be read: {error.strerror}.") from None
+
+
+def gather_script(path: Path, limits: Limits) -> Files:
+    """A script alone, as the one action of a pack with no manifest."""
+    try:
+        with path.open("rb") as file:
+            limits.check("pack_size", os.fstat(file.fileno()).st_size, str(path))
+            data = file.read(limits.pack_size + 1)
+    except FileNotFoundError:
+        raise missing(path, "file") from None
+    except OSError as error:
+        raise RefusedError(f"{path} cannot be read: {error.strerror}.") from None
+    return {path.name: PackFile(data)}
+
+
+def _walk(folder: Path, root: Path, above: tuple[Path, ...]) -> Iterator[tuple[Path, os.stat_result]]:
+    """A link is taken as what it points to."""
+    for path in folder.iterdir():
+        # `._name` is macOS's companion of a file, and `.#name` is Emacs's lock.
+        if path.name in _LITTER or path.name.startswith(("._", ".#")):
+            continue
+        details = path.stat()
+        is_folder = stat.S_ISDIR(details.st_mode)
+        if is_folder and any((path / sign).exists() for sign in _SIGNS_OF_A_FOREIGN_FOLDER):
+            continue
+        if path.is_symlink() and not path.resolve().is_relative_to(root):
+            raise RefusedError(f"{path} is a link that leaves the pack. Put a copy in its place.")
+        if stat.S_ISREG(details.st_mode):
+            yield path, details
+        elif is_folder and path.resolve() not in (root, *above):
+            yield from _walk(path, root, (*above, path.resolve()))

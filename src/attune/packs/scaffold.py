@@ -1,0 +1,45 @@
+"""The pack that `attune pack new` starts from."""
+
+import json
+from pathlib import Path
+
+from attune.model.errors import RefusedError
+from attune.packs.reader import REF
+
+_ACTIONS = {
+    "greet.yaml": """\
+description: Greet someone
+entry_point: greet.py
+parameters:
+  name: {type: string, default: World, description: Whom to greet}
+timeout: 60
+""",
+    "greet.py": """\
+def run(name):
+    print(f"Hello, {name}!")
+    return {"greeted": name}
+""",
+    "uptime.sh": """\
+# Say how long this machine has been up
+read -r seconds _ </proc/uptime
+action-set seconds="$seconds"
+""",
+}
+
+
+def create_pack(folder: Path) -> str:
+    """Returns its ref, which is the folder's name."""
+    ref = folder.resolve().name
+    if not REF.fullmatch(ref):
+        raise RefusedError(f"A pack's name may hold only letters, digits, `_` and `-`, which {ref!r} does not.")
+    manifest = f"ref: {json.dumps(ref) if ref.lower() == 'null' else ref}\nversion: 0.1.0\ndescription: My actions\n"
+    files = {"pack.yaml": manifest} | {f"actions/{name}": text for name, text in _ACTIONS.items()}
+    if taken := [name for name in ("pack.yml", *files) if (folder / name).exists()]:
+        raise RefusedError(f"{folder / taken[0]} already exists. Choose another name.")
+    try:
+        (folder / "actions").mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            (folder / name).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise RefusedError(f"{error.filename} cannot be written: {error.strerror}.") from None
+    return ref

@@ -1,0 +1,1 @@
+"""The loops that place work, recover from lost workers, and apply retention."""

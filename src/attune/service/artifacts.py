@@ -1,0 +1,111 @@
+"""Reading, following and deleting what executions left."""
+
+import asyncio
+import codecs
+import json
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection
+
+from attune import bus, spool
+from attune.model.caller import Caller
+from attune.model.errors import NotFoundError, RefusedError, nearest, shorten
+from attune.model.execution import STDERR, STDOUT, UNFINISHED
+from attune.service import records
+from attune.service.executions import TICK_SECONDS, Executions
+from attune.store import files, transitions
+from attune.store.database import Database
+
+_LOGS = {"stdout": STDOUT, "stderr": STDERR}
+
+
+@dataclass
+class Position:
+    """How much of each stream a follower has been given."""
+
+    stdout: int = 0
+    stderr: int = 0
+    messages: int = 0
+
+
+class Artifacts:
+    def __init__(self, database: Database, wakeups: bus.Bus, executions: Executions, base_dir: Path) -> None:
+        self._database = database
+        self._bus = wakeups
+        self._executions = executions
+        self._base_dir = base_dir
+
+    async def list_files(self, caller: Caller, key: str) -> list[dict[str, Any]]:
+        found = await self._executions.progress(caller, key)
+        return [{"name": name, "size": size} for name, size in found.files.get(found.rows[0].id, {}).items()]
+
+    async def open(self, caller: Caller, key: str, name: str) -> tuple[int, AsyncIterator[bytes]]:
+        """The size and the bytes. Of a log that is still growing, what there is now."""
+        found = await self._executions.progress(caller, key)
+        row = found.rows[0]
+        sizes = found.files.get(row.id, {})
+        if name not in sizes:
+            raise NotFoundError(f"Execution {row.id} has no file {shorten(name)!r}.{nearest(name, sizes)}")
+
+        async def content() -> AsyncIterator[bytes]:
+            offset = 0
+            while offset < sizes[name]:
+                yield (data := await self._database.read(files.read, row.uuid, name, offset, sizes[name]))
+                offset += len(data)
+
+        return sizes[name], content()
+
+    async def follow(self, caller: Caller, key: str, position: Position) -> AsyncIterator[tuple[str, Any]]:
+        """Events until the `end` one, moving `position` past each. It stops short of that if the server is closing."""
+        target = (await self._executions.progress(caller, key)).rows[0].id
+        reason = None
+        with self._bus.listen(bus.progress_of(target)) as bell:
+            while True:
+                found = await self._executions.progress(caller, str(target))
+                row = found.rows[0]
+                ended = row.status not in UNFINISHED
+                waiting = records.waiting_for(row._mapping, caller.environment, found.incarnations)  # type: ignore[arg-type]
+                if waiting and waiting != reason:
+                    yield "waiting", {"text": (reason := waiting)}
+                for stream, name in _LOGS.items():
+                    size = found.files.get(target, {}).get(name, 0)
+                    while text := await self._next_text(row.uuid, stream, size, position, ended):
+                        yield stream, {"text": text}
+                for message in json.loads(row.messages)[position.messages :]:
+                    position.messages += 1
+                    yield "message", message
+                if ended:
+                    yield "end", {"status": row.status}
+                if ended or self._bus.closing:
+                    return
+                yield "", None
+                await bell.wait(TICK_SECONDS)
+
+    async def _next_text(self, uuid: str, stream: str, size: int, position: Position, ended: bool) -> str:
+        """Bytes that are not UTF-8 become surrogates, so nothing is lost. Half a character waits for its other half."""
+        offset: int = getattr(position, stream)
+        if offset >= size:
+            return ""
+        data = await self._database.read(files.read, uuid, _LOGS[stream], offset, size)
+        text, used = codecs.utf_8_decode(data, "surrogateescape", ended and offset + len(data) == size)
+        setattr(position, stream, offset + used)
+        return text
+
+    async def delete(self, caller: Caller, key: str) -> list[dict[str, Any]]:
+        """Returns what there was. The record stays, and says who deleted it."""
+        row = (await self._executions.progress(caller, key)).rows[0]
+        if row.status in UNFINISHED:
+            raise RefusedError(f"Execution {row.id} is {row.status}. Wait for it or cancel it first.", 409)
+        deleted = await self.list_files(caller, key)
+        await self._database.write(remove_files, row.id, row.uuid, f"Its logs and files were deleted by {caller.user}.")
+        if row.worker:
+            await asyncio.to_thread(spool.remove, self._base_dir, row.worker, row.id)
+        return deleted
+
+
+def remove_files(connection: Connection, execution_id: int, uuid: str, note: str) -> None:
+    if files.remove(connection, execution_id, uuid):
+        transitions.add_message(connection, execution_id, note)

@@ -1,0 +1,146 @@
+"""Starting, finding, waiting for and cancelling executions. Records come back as JSON text."""
+
+import json
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from attune import bus
+from attune.config import Settings
+from attune.model.caller import Caller
+from attune.model.errors import NotFoundError, RefusedError, shorten
+from attune.model.execution import UNFINISHED, Filter
+from attune.service import records
+from attune.service.catalog import Catalog
+from attune.service.submission import Submission, check_shape
+from attune.store import executions, transitions, workers
+from attune.store.database import Database
+from attune.store.executions import Found
+
+TICK_SECONDS = 5
+"""How often those who wait look at the database although no bell rang."""
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """With no server, what is submitted is for this process's own worker."""
+
+    incarnation: str
+    runtimes: dict[str, str | None]
+    """Each with the reason why it cannot be used, if there is one."""
+
+
+class Executions:
+    def __init__(self, database: Database, wakeups: bus.Bus, catalog: Catalog, settings: Settings) -> None:
+        self.reservation: Reservation | None = None
+        self._database = database
+        self._bus = wakeups
+        self._catalog = catalog
+        self._settings = settings
+
+    async def submit(self, caller: Caller, request: Any, wait: float = 0, rerun_of: int | None = None) -> str:
+        row = await self._row(caller, request, {}) | {"rerun_of": rerun_of}
+        if not wait:
+            return (await self._accept(caller, [row]))[0]
+        return await self.get(caller, str((await self._insert([row]))[0]), wait)
+
+    async def submit_batch(self, caller: Caller, requests: Sequence[Any]) -> list[str]:
+        """All of them, or none."""
+        self._settings.limits.check("batch", len(requests), "The number of requests")
+        rows = []
+        submissions: dict[Any, Submission] = {}
+        for index, request in enumerate(requests):
+            try:
+                rows.append(await self._row(caller, request, submissions) | {"rerun_of": None})
+            except RefusedError as refusal:
+                raise type(refusal)(f"items[{index}]: {refusal}", refusal.status) from None
+        return await self._accept(caller, rows) if rows else []
+
+    async def rerun(self, caller: Caller, key: str, wait: float = 0) -> str:
+        """What the caller left to the action's defaults is left to them again."""
+        row = (await self._whole(caller, key)).rows[0]
+        given = json.loads(row.given)
+        defaulted = given.pop("defaulted")
+        parameters = {name: value for name, value in json.loads(row.parameters).items() if name not in defaulted}
+        request = given | {"action": row.action, "parameters": parameters, "context": json.loads(row.context)}
+        return await self.submit(caller, request, wait, rerun_of=row.id)
+
+    async def get(self, caller: Caller, key: str, wait: float = 0) -> str:
+        """With `wait`, answers as soon as it has finished, or as it stands after that many seconds."""
+        until = time.monotonic() + wait
+        target = parse_key(key)
+        if wait and not isinstance(target, int):
+            target = (await self.progress(caller, key)).rows[0].id
+        with self._bus.listen(bus.end_of(target)) as bell:  # type: ignore[arg-type]
+            while True:
+                found = await self._whole(caller, key)
+                left = until - time.monotonic()
+                if found.rows[0].status not in UNFINISHED or left <= 0 or self._bus.closing:
+                    return records.render_all(found, caller.environment)[0]
+                await bell.wait(min(left, TICK_SECONDS))
+
+    async def cancel(self, caller: Caller, key: str, wait: float = 0) -> str:
+        """One that has finished stays as it is."""
+        target = (await self.progress(caller, key)).rows[0].id
+        if holder := await self._database.write(transitions.cancel, target, caller.user):
+            self._bus.ring(bus.stops_for(holder))
+        else:
+            self._bus.announce_end(target)
+        return await self.get(caller, str(target), wait)
+
+    async def page(self, caller: Caller, wanted: Filter, cursor: int | None, count: int) -> tuple[list[str], int | None]:
+        """The records, and the cursor of the next page if there is one."""
+        found = await self._database.read(executions.page, caller.environment.id, wanted, cursor, count + 1)
+        more, found.rows = len(found.rows) > count, found.rows[:count]
+        return records.render_all(found, caller.environment), found.rows[-1].id if more else None
+
+    async def progress(self, caller: Caller, key: str) -> Found:
+        return _one(await self._database.read(executions.progress, caller.environment.id, parse_key(key)), key)
+
+    async def _whole(self, caller: Caller, key: str) -> Found:
+        return _one(await self._database.read(executions.whole, caller.environment.id, parse_key(key)), key)
+
+    async def _row(self, caller: Caller, request: Any, submissions: dict[Any, Submission]) -> dict[str, Any]:
+        check_shape(request)
+        target = request["action"], request.get("pack_digest")
+        if target not in submissions:
+            version, action = await self._catalog.find(caller, *target)
+            submissions[target] = Submission(caller, version, action, self._settings)
+            if problem := await self._catalog.config_problem(caller, version):
+                raise RefusedError(problem)
+            if self.reservation:
+                absent = f"No {action.runner_type} runtime is installed."
+                if reason := self.reservation.runtimes.get(action.runner_type, absent):
+                    raise RefusedError(f"{action.ref} cannot run on this machine: {reason}")
+        return submissions[target].row(request) | {"reserved_for": self.reservation and self.reservation.incarnation}
+
+    async def _insert(self, rows: list[dict[str, Any]]) -> list[int]:
+        ids = await self._database.write_with_others(transitions.submit, rows)
+        self._bus.ring(bus.QUEUE)
+        return ids
+
+    async def _accept(self, caller: Caller, rows: list[dict[str, Any]]) -> list[str]:
+        """Stores them, and gives their records as they were at that moment."""
+        takers = [] if self.reservation else await self._database.read(workers.incarnations)
+        ids = await self._insert(rows)
+        return [
+            records.render(row | {"id": number, "status": "pending"}, caller.environment, [], takers)
+            for row, number in zip(rows, ids, strict=True)
+        ]
+
+
+def parse_key(key: str) -> int | str:
+    if key.isascii() and key.isdigit() and len(key) < 19:
+        return int(key)
+    try:
+        return str(uuid.UUID(key))
+    except ValueError:
+        raise NotFoundError(f"{shorten(key)!r} is not an execution's number or UUID. `attune list` shows them.") from None
+
+
+def _one(found: Found, key: str) -> Found:
+    if not found.rows:
+        raise NotFoundError(f"There is no execution {key}. `attune list` shows them.")
+    return found

@@ -1,0 +1,43 @@
+import json
+from typing import Any
+
+from attune.bus import Bus
+from attune.config import Settings
+from attune.model.caller import Caller, Environment
+from attune.model.errors import NotFoundError, nearest, shorten
+from attune.service.artifacts import Artifacts
+from attune.service.catalog import Catalog
+from attune.service.executions import Executions
+from attune.service.retention import Retention
+from attune.store import environments, workers
+from attune.store.database import Database
+
+
+class Service:
+    """All the verbs, by subject."""
+
+    def __init__(self, database: Database, wakeups: Bus, settings: Settings) -> None:
+        self.limits = settings.limits
+        self.catalog = Catalog(database, settings.limits)
+        self.executions = Executions(database, wakeups, self.catalog, settings)
+        self.artifacts = Artifacts(database, wakeups, self.executions, settings.artifacts_dir)
+        self.retention = Retention(database, settings)
+        self._database = database
+        self._environments: dict[str, Environment] = {}
+
+    async def environment(self, name: str) -> Environment:
+        if name not in self._environments:
+            self._environments = await self._database.read(environments.by_name)
+        if name not in self._environments:
+            raise NotFoundError(f"There is no environment {shorten(name)!r}.{nearest(name, self._environments)}")
+        return self._environments[name]
+
+    async def workers(self, caller: Caller) -> list[dict[str, Any]]:
+        return [
+            {name: value for name, value in row._mapping.items() if name != "environment_id"}
+            | {"capabilities": json.loads(row.capabilities), "labels": json.loads(row.labels)}
+            for row in await self._database.read(workers.of_environment, caller.environment.id)
+        ]
+
+    async def check_database(self) -> None:
+        await self._database.read(environments.by_name)

@@ -1,0 +1,33 @@
+"""Where workers keep each execution's artifacts on their own disk: `{base_dir}/{worker}/execution_{id}/`."""
+
+import os
+import re
+import shutil
+from collections.abc import Container
+from contextlib import suppress
+from pathlib import Path
+
+_FOLDER = re.compile(r"execution_(\d+)")
+
+
+def folder_of(base_dir: Path, worker: str, execution_id: int) -> str:
+    return f"{base_dir}/{worker}/execution_{execution_id}"
+
+
+def remove(base_dir: Path, worker: str, execution_id: int) -> None:
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder_of(base_dir, worker, execution_id))
+
+
+def remove_older(base_dir: Path, workers: list[str], cutoff: float, sparing: Container[int]) -> set[int]:
+    """Goes by the time of last change, and returns the IDs. Touches nothing else that shares the base folder."""
+    removed = set()
+    for worker in workers:
+        with suppress(FileNotFoundError), os.scandir(base_dir / worker) as entries:
+            for entry in entries:
+                if (match := _FOLDER.fullmatch(entry.name)) and int(match[1]) not in sparing:
+                    with suppress(FileNotFoundError):
+                        if entry.stat().st_mtime < cutoff:
+                            shutil.rmtree(entry.path)
+                            removed.add(int(match[1]))
+    return removed

@@ -1,0 +1,91 @@
+"""Questions about executions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, case, func, select
+
+from attune.model.clock import timestamp
+from attune.model.execution import UNFINISHED, Filter
+from attune.store import files, workers
+from attune.store.tables import execution
+
+c = execution.c
+
+LARGEST_LISTED = 16 * 1024
+_LARGE = {
+    "messages": func.length(c.messages),
+    "context": func.length(c.context),
+    "parameters": c.parameters_size,
+    "result": c.result_size,
+}
+_SMALL = [column for column in c if column.name not in _LARGE]
+_WHOLE = select(execution).where(c.environment_id == bindparam("environment"))
+_BY_ID = _WHOLE.where(c.id == bindparam("key"))
+_BY_UUID = _WHOLE.where(c.uuid == bindparam("key"))
+_LISTED = select(*_SMALL, *(case((size <= LARGEST_LISTED, c[name])).label(name) for name, size in _LARGE.items()))
+_PROGRESS = select(c.id, c.uuid, c.status, c.worker, c.runner_type, c.incarnation, c.reserved_for, c.messages).where(
+    c.environment_id == bindparam("environment")
+)
+
+
+@dataclass(slots=True)
+class Found:
+    """Rows, and what else their records show."""
+
+    rows: Sequence[Row[Any]]
+    files: dict[int, dict[str, int]]
+    incarnations: list[workers.Incarnation]
+    """Read only if a row is pending, to say what it waits for."""
+
+
+def _with_details(connection: Connection, rows: Sequence[Row[Any]]) -> Found:
+    pending = any(row.status == "pending" for row in rows)
+    started = [row.id for row in rows if row.status != "pending"]
+    return Found(rows, files.sizes(connection, started), workers.incarnations(connection) if pending else [])
+
+
+def whole(connection: Connection, environment: int, key: int | str) -> Found:
+    query = _BY_ID if isinstance(key, int) else _BY_UUID
+    return _with_details(connection, connection.execute(query, {"environment": environment, "key": key}).all())
+
+
+def progress(connection: Connection, environment: int, key: int | str) -> Found:
+    """Enough to follow one, without its parameters and result."""
+    query = _PROGRESS.where((c.id if isinstance(key, int) else c.uuid) == key)
+    return _with_details(connection, connection.execute(query, {"environment": environment}).all())
+
+
+def page(connection: Connection, environment: int, wanted: Filter, cursor: int | None, count: int) -> Found:
+    """The queue comes in the order in which it will run, and everything else newest first."""
+    query = _LISTED.where(c.environment_id == environment).limit(count)
+    if wanted.finished is False:
+        query = query.where(c.id > (cursor or 0)).order_by(c.id)
+    else:
+        query = (query.where(c.id < cursor) if cursor else query).order_by(c.id.desc())
+    # Said outright, since only that lets the database use its index of unfinished rows.
+    if wanted.finished is False or (wanted.statuses and wanted.statuses <= set(UNFINISHED)):
+        query = query.where(c.finished.is_(None))
+    if wanted.finished:
+        query = query.where(c.finished.is_not(None))
+    if wanted.statuses:
+        query = query.where(c.status.in_(sorted(wanted.statuses)))
+    for column, value in (c.worker, wanted.worker), (c.user, wanted.user), (c.action, wanted.action):
+        if value is not None:
+            query = query.where(column == value)
+    if wanted.since:
+        query = query.where(c.invoked >= timestamp(wanted.since))
+    if wanted.until:
+        query = query.where(c.invoked < timestamp(wanted.until))
+    return _with_details(connection, connection.execute(query).all())
+
+
+def running_on(connection: Connection, holder: str) -> dict[int, str | None]:
+    """By ID, with who asked to cancel it."""
+    query = select(c.id, c.cancelled_by).where(c.incarnation == holder, c.finished.is_(None), c.started.is_not(None))
+    return {row.id: row.cancelled_by for row in connection.execute(query)}
+
+
+def unfinished_ids(connection: Connection) -> set[int]:
+    return set(connection.execute(select(c.id).where(c.finished.is_(None))).scalars())

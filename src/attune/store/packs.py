@@ -1,0 +1,95 @@
+"""Pack versions, which of them are installed, and their config."""
+
+import json
+from dataclasses import asdict
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, insert, select
+
+from attune.model import jsontext
+from attune.model.action import Action, Pack, PackVersion
+from attune.model.clock import now, timestamp
+from attune.store.tables import action, pack, pack_config, pack_version
+
+
+@lru_cache(1024)
+def action_from(definition: str) -> Action:
+    return Action(**json.loads(definition))
+
+
+@lru_cache(256)
+def pack_from(definition: str) -> Pack:
+    return Pack(**json.loads(definition))
+
+
+def _version(environment: int, digest: str) -> Any:
+    return (pack_version.c.environment_id == environment) & (pack_version.c.digest == digest)
+
+
+def add_version(connection: Connection, environment: int, version: PackVersion, archive: bytes) -> None:
+    key = {"environment_id": environment, "digest": version.digest}
+    if connection.execute(select(pack_version.c.digest).where(_version(environment, version.digest))).first():
+        # The same files may mean more to this release than to the one that first read them.
+        connection.execute(delete(action).filter_by(**key))
+        connection.execute(pack_version.update().filter_by(**key), {"definition": jsontext.dump(asdict(version.pack))})
+    else:
+        connection.execute(
+            insert(pack_version), key | {"definition": jsontext.dump(asdict(version.pack)), "archive": archive}
+        )
+    if rows := [key | {"ref": ref, "definition": jsontext.dump(asdict(each))} for ref, each in version.actions.items()]:
+        connection.execute(insert(action), rows)
+
+
+def version(connection: Connection, environment: int, digest: str) -> PackVersion | None:
+    definition = connection.execute(select(pack_version.c.definition).where(_version(environment, digest))).scalar()
+    if definition is None:
+        return None
+    rows = connection.execute(
+        select(action.c.ref, action.c.definition).filter_by(environment_id=environment, digest=digest)
+    )
+    return PackVersion(digest, pack_from(definition), {ref: action_from(text) for ref, text in sorted(rows)})
+
+
+def archive(connection: Connection, environment: int, digest: str) -> bytes:
+    data: bytes = connection.execute(select(pack_version.c.archive).where(_version(environment, digest))).scalar_one()
+    return data
+
+
+def install(connection: Connection, environment: int, version: PackVersion, archive: bytes) -> None:
+    add_version(connection, environment, version, archive)
+    key = {"environment_id": environment, "ref": version.pack.ref}
+    connection.execute(delete(pack).filter_by(**key))
+    connection.execute(insert(pack), key | {"digest": version.digest, "installed": timestamp(now())})
+
+
+def remove(connection: Connection, environment: int, ref: str) -> None:
+    """Its versions stay, for the executions that name them."""
+    for table in pack, pack_config:
+        connection.execute(delete(table).filter_by(environment_id=environment, ref=ref))
+
+
+_INSTALLED = select(pack.c.ref, pack.c.digest, pack.c.installed).where(
+    pack.c.environment_id == bindparam("environment")
+)
+_DIGEST = _INSTALLED.with_only_columns(pack.c.digest).where(pack.c.ref == bindparam("ref"))
+
+
+def installed(connection: Connection, environment: int) -> dict[str, tuple[str, str]]:
+    """By ref: the digest, and when it was installed."""
+    return {ref: (digest, when) for ref, digest, when in connection.execute(_INSTALLED, {"environment": environment})}
+
+
+def installed_digest(connection: Connection, environment: int, ref: str) -> str | None:
+    return connection.execute(_DIGEST, {"environment": environment, "ref": ref}).scalar()
+
+
+def config(connection: Connection, environment: int, ref: str) -> dict[str, Any]:
+    text = connection.execute(select(pack_config.c.config).filter_by(environment_id=environment, ref=ref)).scalar()
+    return json.loads(text) if text else {}
+
+
+def set_config(connection: Connection, environment: int, ref: str, values: dict[str, Any]) -> None:
+    key = {"environment_id": environment, "ref": ref}
+    connection.execute(delete(pack_config).filter_by(**key))
+    connection.execute(insert(pack_config), key | {"config": jsontext.dump(values)})

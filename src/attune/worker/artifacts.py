@@ -1,0 +1,168 @@
+"""The artifact manager of one execution: its logs, result and files, in the spool and on their way to the store."""
+
+import asyncio
+import logging
+import os
+import shutil
+from dataclasses import replace
+
+from attune.guest.wire import write_private
+from attune.model.errors import StorageError, UnreachableError
+from attune.model.execution import RESULT, SEGMENT_SIZE, STDERR, STDOUT, Outcome, Report, Segment
+from attune.model.limits import Limits
+from attune.model.worker import Assignment
+from attune.worker import attachments
+from attune.worker.link import Link
+from attune.worker.output import Log, Messages
+
+log = logging.getLogger(__name__)
+
+# Output waits this long for more, so a quick action needs no write but its finish, and a chatty one few.
+_PACE_SECONDS = 0.02
+_LONGEST_RETRY_SECONDS = 5
+
+
+class ArtifactManager:
+    def __init__(self, assignment: Assignment, folder: str, link: Link, limits: Limits) -> None:
+        self.stdout_log, self.stderr_log = (Log(name, self._made_folder, limits) for name in (STDOUT, STDERR))
+        self._logs = self.stdout_log, self.stderr_log
+        self._id, self._uuid = assignment.id, assignment.uuid
+        self._folder = folder
+        self._folder_made = False
+        self._link = link
+        self._limits = limits
+        self._messages = Messages()
+        self._messages_shipped = 0
+        self._files: dict[str, str] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._shipping: asyncio.Task[None] | None = None
+        self._ended = False
+
+    def stdout(self, data: bytes) -> None:
+        self.stdout_log.write(data)
+        self._ship_soon()
+
+    def stderr(self, data: bytes) -> None:
+        self.stderr_log.write(data)
+        self._ship_soon()
+
+    def message(self, text: str) -> None:
+        self._messages.add(text)
+        self._ship_soon()
+
+    async def attach_files(self, files_dir: str) -> str | None:
+        """Returns why the execution must fail, if it must."""
+        found = await asyncio.to_thread(attachments.collect, files_dir, self._made_folder(), self._limits)
+        self._files = found.paths
+        for note in found.notes:
+            self.message(note)
+        return found.error
+
+    async def finish(self, outcome: Outcome) -> None:
+        """Stores what is left, then the outcome. A finished record therefore has all of its files."""
+        self._ended = True
+        if self._timer:
+            self._timer.cancel()
+        if self._shipping:
+            await self._shipping
+        for gap in filter(None, [each.end() for each in self._logs]):
+            self._messages.add(gap)
+        self._messages.end()
+        try:
+            try:
+                await self._store_the_bulk(outcome)
+            except OSError as error:
+                outcome.fail(f"Its artifacts could not be kept in {self._folder}: {error}", "io")
+            await self._deliver(self._next_report(outcome))
+        except StorageError as error:
+            # It may still take the bare facts, which matter most.
+            outcome.fail(f"Its result or files could not be stored, and stay in {self._folder}. {error}", "database")
+            await self._deliver(Report(self._id, self._uuid, outcome=replace(outcome, result=None)), insist=True)
+        finally:
+            for each in self._logs:
+                each.close()
+
+    async def _store_the_bulk(self, outcome: Outcome) -> None:
+        while any(each.unshipped > SEGMENT_SIZE for each in self._logs):
+            await self._deliver(report := self._next_report())
+            self._mark_shipped(report)
+        await self._store_files()
+        if outcome.result is not None:
+            write_private(f"{self._made_folder()}/{RESULT}", outcome.result.encode())
+        for each in self._logs:
+            if each.failure:
+                raise each.failure
+
+    async def _store_files(self) -> None:
+        segments: list[Segment] = []
+        for name, path in self._files.items():
+            with open(path, "rb") as file:
+                # A daemon that was kept may still be writing to it.
+                size, offset, whole = os.fstat(file.fileno()).st_size, 0, False
+                while not whole:
+                    data = await asyncio.to_thread(file.read, min(SEGMENT_SIZE, size - offset))
+                    whole = not data or offset + len(data) == size
+                    segments.append(Segment(name, offset, data, readable=whole))
+                    offset += len(data)
+                    if sum(len(each.data) for each in segments) >= SEGMENT_SIZE:
+                        await self._deliver(Report(self._id, self._uuid, segments))
+                        segments = []
+        if segments:
+            await self._deliver(Report(self._id, self._uuid, segments))
+
+    async def _deliver(self, report: Report, insist: bool = False) -> None:
+        """Outlasts an outage, however long. With `insist`, also a database that refuses."""
+        delay = 0.05
+        while True:
+            try:
+                await self._link.report(report)
+                return
+            except UnreachableError as error:
+                if isinstance(error, StorageError) and not insist:
+                    raise
+                log.warning("Execution %d is not recorded yet: %s", self._id, error)
+            await asyncio.sleep(delay := min(2 * delay, _LONGEST_RETRY_SECONDS))
+
+    def _ship_soon(self, delay: float = _PACE_SECONDS) -> None:
+        if not self._timer and not self._ended:
+            self._timer = asyncio.get_running_loop().call_later(delay, self._start_shipping)
+
+    def _start_shipping(self) -> None:
+        self._shipping = asyncio.create_task(self._ship())
+
+    async def _ship(self) -> None:
+        """Sends one report. What fails to go is still in the spool, at the same offset."""
+        delay = _PACE_SECONDS
+        try:
+            if (report := self._next_report()).segments or report.messages:
+                await self._link.report(report)
+                self._mark_shipped(report)
+            delay = 0 if any(each.unshipped >= SEGMENT_SIZE for each in self._logs) else delay
+        except (UnreachableError, OSError) as error:
+            log.warning("The output of execution %d is not stored yet: %s", self._id, error)
+            delay = _LONGEST_RETRY_SECONDS
+        self._timer = None
+        if any(each.unshipped for each in self._logs) or len(self._messages.kept) > self._messages_shipped:
+            self._ship_soon(delay)
+
+    def _next_report(self, outcome: Outcome | None = None) -> Report:
+        segments = [segment for each in self._logs if each.unshipped and (segment := each.next_segment()).data]
+        messages = self._messages.kept[:] if len(self._messages.kept) > self._messages_shipped else None
+        return Report(self._id, self._uuid, segments, messages, outcome)
+
+    def _mark_shipped(self, report: Report) -> None:
+        for each in self._logs:
+            each.shipped += sum(len(segment.data) for segment in report.segments if segment.name == each.name)
+        self._messages_shipped = len(report.messages or ()) or self._messages_shipped
+
+    def _made_folder(self) -> str:
+        """An execution that leaves nothing gets no folder."""
+        if not self._folder_made:
+            try:
+                os.mkdir(self._folder, 0o700)
+            except (FileExistsError, FileNotFoundError):
+                # Either its parent was deleted, or it is from a database that has since been replaced.
+                shutil.rmtree(self._folder, ignore_errors=True)
+                os.makedirs(self._folder, 0o700)
+            self._folder_made = True
+        return self._folder

@@ -1,0 +1,59 @@
+"""From an assignment to the context that a runtime is given."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from attune.isolation.host import Host
+from attune.isolation.launch import Output
+from attune.isolation.workspace import Workspace
+from attune.model import jsontext
+from attune.model.variables import as_variables, variable_name
+from attune.model.worker import Assignment
+from attune.runtimes.base import ExecutionContext
+
+
+def prepare(assignment: Assignment, pack_dir: Path, workspace: Workspace, output: Output, host: Host) -> ExecutionContext:
+    action = assignment.action
+    env = {
+        **action.env,
+        "ATTUNE_EXECUTION_ID": str(assignment.id),
+        "ATTUNE_EXECUTION_UUID": assignment.uuid,
+        "ATTUNE_ACTION": action.ref,
+        "ATTUNE_RUNNER": action.runner_type,
+        "ATTUNE_PACK_DIR": str(pack_dir),
+    }
+    if assignment.context:
+        env |= as_variables("ATTUNE_CONTEXT_", assignment.context)[0]
+    if assignment.config:
+        env["ATTUNE_CONFIG_FILE"] = workspace.write("config.json", jsontext.dump(assignment.config).encode())
+    return ExecutionContext(
+        execution_id=assignment.id,
+        action_ref=action.ref,
+        runner=action.runner_type,
+        parameters=assignment.parameters,
+        env=env,
+        timeout=assignment.timeout,
+        working_dir=pack_dir / os.path.expanduser(assignment.working_dir) if assignment.working_dir else None,
+        entry_point=action.function,
+        code=action.code,
+        code_path=pack_dir / action.entry_point if action.entry_point else None,
+        pack_dir=pack_dir,
+        stdin=_as_input(assignment.parameters, action.stdin_format).encode() if action.stdin_format else None,
+        keep_processes=assignment.keep_processes,
+        output=output,
+        workspace=workspace,
+        isolation=host,
+    )
+
+
+def _as_input(parameters: dict[str, Any], form: str) -> str:
+    if form == "yaml":
+        import yaml
+
+        return yaml.dump(parameters, Dumper=yaml.CSafeDumper, allow_unicode=True, sort_keys=False)
+    if form == "dotenv":
+        pairs = ((variable_name("", name), shlex.quote(jsontext.as_text(value))) for name, value in parameters.items())
+        return "".join(f"{name}={value}\n" for name, value in pairs)
+    return jsontext.as_text(parameters) + "\n"

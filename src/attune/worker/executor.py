@@ -1,0 +1,142 @@
+"""One execution, from the moment that it is marked as running to its finished record."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+
+from attune import spool
+from attune.config import Settings
+from attune.isolation.host import Host
+from attune.isolation.workspace import Workspace, Workspaces, remove_tree
+from attune.model import jsontext
+from attune.model.errors import UnreachableError, shorten, size_text
+from attune.model.execution import Outcome
+from attune.model.worker import Assignment
+from attune.runtimes.base import ExecutionContext, ExecutionResult, Runtime, SetupError
+from attune.runtimes.registry import Registry
+from attune.worker import context
+from attune.worker.artifacts import ArtifactManager
+from attune.worker.link import Link
+from attune.worker.pack_cache import PackCache
+
+log = logging.getLogger(__name__)
+
+_LONGEST_ERROR = 8192
+# A runtime keeps its own deadline. This is for a plug-in that does not.
+_BACKSTOP_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Equipment:
+    """What all of a worker's executions share."""
+
+    settings: Settings
+    link: Link
+    registry: Registry
+    host: Host
+    packs: PackCache
+    workspaces: Workspaces
+
+
+class Executor:
+    def __init__(self, assignment: Assignment, equipment: Equipment) -> None:
+        self._assignment = assignment
+        self._equipment = equipment
+        settings = equipment.settings
+        folder = spool.folder_of(settings.artifacts_dir, settings.worker.name, assignment.id)
+        self._artifacts = ArtifactManager(assignment, folder, equipment.link, settings.limits)
+        self._workspace: Workspace | None = None
+        self._running: asyncio.Task[ExecutionResult] | None = None
+        self._stop: Outcome | None = None
+
+    async def execute(self) -> None:
+        """The link has loaded the record and marked it as running; it also announces the finish."""
+        result = await self._run_until_stopped()
+        outcome = self._capture(result)
+        await self._clear_workspace(outcome)
+        await self._artifacts.finish(outcome)
+
+    async def _run(self) -> ExecutionResult:
+        equipment, assignment = self._equipment, self._assignment
+        pack_dir = await equipment.packs.folder(assignment.pack_digest)
+        self._workspace = equipment.workspaces.take(assignment.id)
+        prepared = context.prepare(assignment, pack_dir, self._workspace, self._artifacts, equipment.host)
+        runtime = equipment.registry.select(prepared)
+        return await self._execute_in_time(runtime, prepared)
+
+    def stop(self, reason: Outcome) -> None:
+        """The first reason stands. If the action has already ended by itself, none does."""
+        if self._stop is None:
+            self._stop = reason
+            if self._running:
+                self._running.cancel()
+
+    async def _run_until_stopped(self) -> ExecutionResult:
+        """Whatever goes wrong becomes an error of one of the five kinds, so that the record can be finished."""
+        self._running = asyncio.create_task(self._run())
+        if self._stop:
+            self._running.cancel()
+        try:
+            return await self._running
+        except asyncio.CancelledError:
+            if self._stop is None:
+                raise
+            return ExecutionResult(stopped=True)
+        except SetupError as error:
+            return ExecutionResult(error=str(error), error_kind="setup")
+        except UnreachableError as error:
+            return ExecutionResult(error=str(error), error_kind="database")
+        except OSError as error:
+            return ExecutionResult(error=f"The worker could not run it: {error}", error_kind="io")
+        except Exception as error:
+            log.exception("The runtime failed in execution %d", self._assignment.id)
+            return ExecutionResult(error=f"The runtime failed: {error!r}", error_kind="execution")
+
+    async def _execute_in_time(self, runtime: Runtime, prepared: ExecutionContext) -> ExecutionResult:
+        seconds = prepared.timeout + self._equipment.settings.worker.kill_grace + _BACKSTOP_SECONDS
+        late = Outcome(stopped="timeout", error=f"Timed out after {prepared.timeout:g} s.", error_kind="timeout")
+        backstop = asyncio.get_running_loop().call_later(seconds, self.stop, late)
+        try:
+            return await runtime.execute(prepared)
+        finally:
+            backstop.cancel()
+
+    def _capture(self, result: ExecutionResult) -> Outcome:
+        artifacts, limits = self._artifacts, self._equipment.settings.limits
+        for text, each in (result.stdout, artifacts.stdout_log), (result.stderr, artifacts.stderr_log):
+            # From a runtime that does not stream.
+            if text and each.untouched:
+                each.write(text.encode(errors="backslashreplace"))
+        outcome = Outcome(return_code=result.exit_code, duration_ms=result.duration_ms)
+        if result.stopped and self._stop:
+            outcome.stopped, outcome.error, outcome.error_kind = self._stop.stopped, self._stop.error, self._stop.error_kind
+        elif result.error or result.error_kind or result.exit_code != 0:
+            error = result.error or f"Exited with status {result.exit_code}."
+            outcome.fail(shorten(error, _LONGEST_ERROR), result.error_kind or "execution")
+            outcome.stopped = "timeout" if result.error_kind == "timeout" else None
+        try:
+            text = None if result.result is None else jsontext.dump(result.result)
+        except (TypeError, ValueError, RecursionError) as error:
+            outcome.fail(f"The result cannot be stored as JSON: {error}", "execution")
+            return outcome
+        if text and (size := jsontext.size_within(text, result.result, limits.result_size)) > limits.result_size:
+            outcome.fail(f"The result ({size_text(size)}) is past {limits.describe('result_size')}.", "execution")
+        else:
+            outcome.result = text
+        return outcome
+
+    async def _clear_workspace(self, outcome: Outcome) -> None:
+        """Attaches the files first. Those of a failed or stopped action are kept too."""
+        if (workspace := self._workspace) is None:
+            return
+        if workspace.is_as_given():
+            if not self._assignment.keep_processes and self._equipment.workspaces.take_back(workspace):
+                return
+        else:
+            try:
+                error = await self._artifacts.attach_files(workspace.files_dir)
+            except OSError as cause:
+                error = f"Its files could not be attached: {cause}"
+            if error:
+                outcome.fail(error, "io")
+        await asyncio.to_thread(remove_tree, workspace.path)

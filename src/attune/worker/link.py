@@ -1,0 +1,36 @@
+from collections.abc import AsyncIterator
+from typing import Protocol
+
+from attune.model.execution import Report
+from attune.model.worker import Assignment, Registration
+
+
+class Link(Protocol):
+    """All that a worker can ask. Any call may raise UnreachableError, and may then be repeated."""
+
+    async def register(self, registration: Registration) -> None: ...
+
+    async def heartbeat(self) -> bool:
+        """False if the worker has been given up as lost, and must register again."""
+
+    def work_signals(self) -> AsyncIterator[None]:
+        """Yields at once, then whenever work may have been assigned."""
+
+    async def start(self) -> list[Assignment]:
+        """Marks all that is assigned as running. From here on the worker owns those records."""
+
+    def stop_signals(self) -> AsyncIterator[None]:
+        """Yields whenever a running execution may have been cancelled."""
+
+    async def running(self) -> dict[int, str | None]:
+        """The executions that the record says are running here, each with who asked to cancel it."""
+
+    async def report(self, report: Report) -> bool:
+        """Appends output, puts files, or finishes. False if the execution is no longer this worker's."""
+
+    async def pack(self, digest: str) -> bytes: ...
+
+    async def withdraw(self) -> None:
+        """Takes no more work, and hands back what has not started."""
+
+    async def deregister(self) -> None: ...
