@@ -52,7 +52,7 @@ class Keeper:
                 if order != wire.STOP:
                     self._keep(order, descriptors)
         except BaseException:
-            sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
+            sys.__excepthook__(*sys.exc_info())
             os._exit(1)
         os._exit(0)
 

@@ -29,7 +29,7 @@ def main(descriptors: list[int]) -> None:
     try:
         code = _run(descriptors)
     except BaseException:
-        sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
+        sys.__excepthook__(*sys.exc_info())
     finally:
         os._exit(code)
 

@@ -96,7 +96,9 @@ class Channel:
             case "action-fail", _:
                 self.failure = " ".join(arguments) or "The action called action-fail."
             case _:
-                raise RefusedError("use action-get [NAME], action-set a.b=VALUE ..., action-log TEXT, action-fail [TEXT]")
+                raise RefusedError(
+                    "use action-get [NAME], action-set a.b=VALUE ..., action-log TEXT, action-fail [TEXT]"
+                )
         return ""
 
     def _get(self, name: str) -> Any:

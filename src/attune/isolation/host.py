@@ -44,7 +44,9 @@ class Host:
             descriptors.append(self._nothing if launch.stdin is None else self._memory_file(launch.stdin, resources))
             for name, sink in ("stdout", output.stdout), ("stderr", output.stderr):
                 stream = (
-                    FileStream(f"{channel.folder}/{name}", sink) if launch.keep_processes else PipeStream(self._pipes, sink)
+                    FileStream(f"{channel.folder}/{name}", sink)
+                    if launch.keep_processes
+                    else PipeStream(self._pipes, sink)
                 )
                 resources.callback(stream.close)
                 descriptors.append(stream.writer)
@@ -114,8 +116,19 @@ class Host:
         if isinstance(program, Command):
             parts: Any = (program.argv, self._env[launch.keep_processes] | env, launch.working_dir)
         else:
-            call = (program.path, program.function, launch.parameters, program.search_path, self.limits.depth, channel.folder)
-            parts = (call, {name.encode(): value.encode(errors="surrogateescape") for name, value in env.items()}, launch.working_dir)
+            call = (
+                program.path,
+                program.function,
+                launch.parameters,
+                program.search_path,
+                self.limits.depth,
+                channel.folder,
+            )
+            parts = (
+                call,
+                {name.encode(): value.encode(errors="surrogateescape") for name, value in env.items()},
+                launch.working_dir,
+            )
         return marshal.dumps(parts, wire.MARSHAL_VERSION)
 
     @staticmethod

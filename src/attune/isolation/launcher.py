@@ -86,7 +86,7 @@ class Launcher:
             self._process = subprocess.Popen(
                 # Isolated, without site-packages, and unbuffered so that output is live.
                 [PYTHON, "-I", "-S", "-u", "-X", "utf8", _BOOT, *(["--keep-processes"] if keep_processes else [])],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 env=env,
                 cwd="/",

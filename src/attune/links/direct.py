@@ -2,9 +2,8 @@
 
 import json
 from collections.abc import AsyncIterator, Hashable
-from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from attune import bus
 from attune.model.caller import Environment
@@ -13,6 +12,7 @@ from attune.model.schema import with_defaults
 from attune.model.worker import Assignment, Registration
 from attune.store import executions, packs, transitions, workers
 from attune.store.database import Database
+from attune.store.tables import AnyRow
 
 _TICK_SECONDS = 5
 
@@ -84,7 +84,7 @@ def _withdraw(connection: Connection, holder: str) -> None:
     transitions.take_back_unstarted(connection, holder)
 
 
-def _assignment(row: Row[Any]) -> Assignment:
+def _assignment(row: AnyRow) -> Assignment:
     number, uuid, digest, parameters, context, request, given, definition, pack, config = row
     action, terms = packs.action_from(definition), json.loads(request)
     return Assignment(
@@ -96,6 +96,6 @@ def _assignment(row: Row[Any]) -> Assignment:
         context=json.loads(context),
         config=with_defaults(json.loads(config or "{}"), packs.pack_from(pack).config),
         timeout=terms["timeout"],
-        keep_processes=terms["keep_processes"],
+        keep_processes=terms.get("keep_processes", False),
         working_dir=action.working_dir or json.loads(given).get("working_dir"),
     )

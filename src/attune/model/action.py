@@ -16,6 +16,8 @@ class Action:
     name: str
     description: str = ""
     runner_type: str
+    declared_in: str | None = None
+    """Its YAML file, relative to the pack, if it has one."""
     entry_point: str | None = None
     """The file, relative to the pack. None with inline code."""
     function: str = ""

@@ -3,6 +3,7 @@ import os
 from dataclasses import dataclass
 
 DEFAULT_ENVIRONMENT = "default"
+ENVIRONMENT_HEADER = "Attune-Environment"
 
 
 @dataclass(frozen=True)

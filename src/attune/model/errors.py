@@ -1,6 +1,8 @@
 """The ways a request fails, and helpers for saying so."""
 
 from collections.abc import Iterable
+from http import HTTPStatus
+from typing import Any
 
 
 class AttuneError(Exception):
@@ -13,6 +15,11 @@ class AttuneError(Exception):
         super().__init__(detail.encode(errors="backslashreplace").decode())
         if status is not None:
             self.status = status
+
+    def as_problem(self) -> dict[str, Any]:
+        """In the form of RFC 9457."""
+        title = HTTPStatus(self.status).phrase if self.status in set(HTTPStatus) else "Error"
+        return {"type": "about:blank", "title": title, "status": self.status, "detail": str(self)}
 
 
 class RefusedError(AttuneError):

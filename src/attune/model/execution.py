@@ -14,6 +14,7 @@ STDOUT = "stdout.log"
 STDERR = "stderr.log"
 RESULT = "result.json"
 SEGMENT_SIZE = 1 << 20
+LARGEST_PAGE = 1000
 
 UNFINISHED = ("pending", "running")
 _FAILURES = ("failed", "cancelled", "timeout", "abandoned")

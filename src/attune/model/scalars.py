@@ -55,14 +55,20 @@ def _lossless_json(text: str, depth: int) -> Any:
     except ValueError:
         return text
     # `1.10`, `1e3` and `"quoted"` parse, but would not come back as they were typed.
-    return value if isinstance(value, (dict, list)) or (not isinstance(value, str) and jsontext.dump(value) == text) else text
+    return (
+        value
+        if isinstance(value, (dict, list)) or (not isinstance(value, str) and jsontext.dump(value) == text)
+        else text
+    )
 
 
 def branches(schema: Any) -> list[Schema]:
     """A schema, and those that it combines."""
     if not isinstance(schema, dict):
         return []
-    combined = [part for key in ("allOf", "anyOf", "oneOf") if isinstance(schema.get(key), list) for part in schema[key]]
+    combined = [
+        part for key in ("allOf", "anyOf", "oneOf") if isinstance(schema.get(key), list) for part in schema[key]
+    ]
     return [schema, *(branch for part in combined for branch in branches(part))]
 
 
@@ -70,7 +76,9 @@ def property_schema(schema: Any, name: str) -> Any:
     found = []
     for branch in branches(schema):
         declared = branch.get("properties")
-        found.append(declared[name] if isinstance(declared, dict) and name in declared else branch.get("additionalProperties"))
+        found.append(
+            declared[name] if isinstance(declared, dict) and name in declared else branch.get("additionalProperties")
+        )
     return {"anyOf": found}
 
 

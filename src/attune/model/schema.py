@@ -10,7 +10,13 @@ from attune.model.errors import RefusedError, nearest, shorten
 from attune.model.scalars import branches
 
 _MOST_PROBLEMS = 5
-_ARTICLES = {"integer": "an integer", "array": "a list", "object": "a mapping", "boolean": "true or false", "null": "null"}
+_ARTICLES = {
+    "integer": "an integer",
+    "array": "a list",
+    "object": "a mapping",
+    "boolean": "true or false",
+    "null": "null",
+}
 
 
 def closed(properties: dict[str, Any], required: list[str] | None = None) -> Schema:
@@ -65,7 +71,8 @@ class Checker:
         known = [name for branch in branches(self._keyword_owner(error)) for name in branch.get("properties", {})]
         names = getattr(error.kind, "unexpected", None) or [name for name in error.instance if name not in known]
         return [
-            f"there is no {self._noun} {shorten(_field([*path, name]))!r}.{nearest(name, known) if known else ' It takes none.'}"
+            f"there is no {self._noun} {shorten(_field([*path, name]))!r}."
+            + (nearest(name, known) if known else " It takes none.")
             for name in names[:_MOST_PROBLEMS]
         ]
 

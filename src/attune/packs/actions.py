@@ -20,11 +20,22 @@ from attune.packs.signature import read_signature
 
 _TEXT = {"type": "string"}
 # Running an action without what these ask for could do harm, so they are neither ignored nor taken for typing errors.
-_UNSUPPORTED = ("secrets", "required_secrets", "retry", "concurrency", "labels", "limits", "sandbox", "network", "mounts", "image")
+_UNSUPPORTED = (
+    "secrets",
+    "required_secrets",
+    "retry",
+    "concurrency",
+    "labels",
+    "limits",
+    "sandbox",
+    "network",
+    "mounts",
+    "image",
+)
 _KEYS = closed(
     {
         **dict.fromkeys(("name", "description", "runner_type", "entry_point", "code", "working_dir"), _TEXT),
-        **dict.fromkeys(("parameters", *_UNSUPPORTED), {}),
+        **{key: {} for key in ("parameters", *_UNSUPPORTED)},
         "timeout": {"type": "number", "exclusiveMinimum": 0, "maximum": LONGEST_TIMEOUT},
         "env": {
             "type": "object",
@@ -84,7 +95,7 @@ class ActionReader:
             file, _, function = keys.get("entry_point", "").partition(":")
             keys["entry_point"] = self._locate(file, path)
         parameters = None if declared is None else read_schema(declared, source, "parameters")
-        return self._complete(keys, function, parameters, source)
+        return replace(self._complete(keys, function, parameters, source), declared_in=path)
 
     def _locate(self, file: str, yaml_path: str) -> str:
         folder, source = posixpath.dirname(yaml_path), self.shown(yaml_path)

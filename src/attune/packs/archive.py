@@ -47,7 +47,9 @@ def open_files(data: bytes, limits: Limits | None = None) -> Files:
             for count, entry in enumerate(archive, 1):
                 size += entry.size
                 if limits:
-                    limits.check("pack_files", count if entry.isfile() else count // 2, "The number of the pack's files")
+                    limits.check(
+                        "pack_files", count if entry.isfile() else count // 2, "The number of the pack's files"
+                    )
                     limits.check("pack_size", size, "The pack")
                 if entry.isdir():
                     continue

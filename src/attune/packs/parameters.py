@@ -17,10 +17,10 @@ _NAMES = {"type": "array", "items": _TEXT}
 _PLAIN_KEYWORDS: dict[str, Any] = {
     **dict.fromkeys(("title", "description", "pattern", "format", "contentEncoding", "contentMediaType"), _TEXT),
     **dict.fromkeys(("$ref", "$id", "$schema", "$comment", "$anchor"), _TEXT),
-    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"), {"type": "number"}),
+    **{key: {"type": "number"} for key in ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")},
     **{f"{end}{what}": {"type": "integer"} for end in ("min", "max") for what in ("Length", "Items", "Properties")},
-    **dict.fromkeys(("minContains", "maxContains"), {"type": "integer"}),
-    **dict.fromkeys(("uniqueItems", "readOnly", "writeOnly", "deprecated", "secret"), {"type": "boolean"}),
+    **{key: {"type": "integer"} for key in ("minContains", "maxContains")},
+    **{key: {"type": "boolean"} for key in ("uniqueItems", "readOnly", "writeOnly", "deprecated", "secret")},
     "type": {"type": ["string", "array"], "items": _TEXT},
     "required": {"type": ["boolean", "array"], "items": _TEXT},
     "dependentRequired": {"type": "object", "additionalProperties": _NAMES},
@@ -41,7 +41,7 @@ def read_schema(declared: Any, source: str, key: str) -> Schema:
         raise RefusedError(f"{source}: {key} must be a mapping of names to schemas.")
     reader = _Reader(source)
     if declared.get("type") == "object" or _is_whole_without_type(declared):
-        schema = ANYTHING | reader.schema(declared, key)
+        schema: Schema = ANYTHING | reader.schema(declared, key)
         if "properties" in schema and not _OPENS & schema.keys():
             schema["additionalProperties"] = False
     else:
@@ -119,7 +119,9 @@ class _Reader:
             return typed(value, {})
         if key not in _PLAIN_KEYWORDS:
             raise self._refuse(where, f"has the unknown key {key!r}.{nearest(key, _KEYWORDS)}")
-        value = typed(value, {"type": "boolean"} if key == "required" and isinstance(value, str) else _PLAIN_KEYWORDS[key])
+        value = typed(
+            value, {"type": "boolean"} if key == "required" and isinstance(value, str) else _PLAIN_KEYWORDS[key]
+        )
         if problems := Checker(closed({at: _PLAIN_KEYWORDS[key]}), "key").problems({at: value}):
             raise RefusedError(f"{self.source}: {problems[0]}")
         return value
@@ -156,5 +158,5 @@ def _check_defaults(schema: Schema, source: str, key: str) -> None:
     declared = schema.get("properties", {})
     with_a_default = [name for name, part in declared.items() if isinstance(part, dict) and "default" in part]
     if with_a_default:
-        alone = {word: schema[word] for word in ("properties", "$defs", "definitions") if word in schema}
+        alone: Schema = {word: schema[word] for word in ("properties", "$defs", "definitions") if word in schema}
         Checker(alone, "default of").check(with_defaults({}, alone), f"{source}, in {key}")

@@ -109,7 +109,9 @@ class CommandRuntime(ProcessRuntime):
 
 def _interpret(ending: Ending, context: ExecutionContext, channel: Channel, capture: Capture) -> ExecutionResult:
     if ending.killed:
-        capture.message(f"Killed what the action left running: {_tally(ending.killed)}. keep_processes would let it be.")
+        capture.message(
+            f"Killed what the action left running: {_tally(ending.killed)}. keep_processes would let it be."
+        )
     if ending.spared:
         capture.message(f"Still running as another user, and could not be killed: {_tally(ending.spared)}.")
     result = ExecutionResult(exit_code=ending.exit_code, stopped=ending.stopped)

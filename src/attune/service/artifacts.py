@@ -59,8 +59,13 @@ class Artifacts:
         return sizes[name], content()
 
     async def follow(self, caller: Caller, key: str, position: Position) -> AsyncIterator[tuple[str, Any]]:
-        """Events until the `end` one, moving `position` past each. It stops short of that if the server is closing."""
-        target = (await self._executions.progress(caller, key)).rows[0].id
+        """Events up to the `end` one, moving `position` past each. They stop short of it if the server is closing.
+
+        An event with no name says that there is nothing more for now.
+        """
+        return self._events(caller, (await self._executions.progress(caller, key)).rows[0].id, position)
+
+    async def _events(self, caller: Caller, target: int, position: Position) -> AsyncIterator[tuple[str, Any]]:
         reason = None
         with self._bus.listen(bus.progress_of(target)) as bell:
             while True:

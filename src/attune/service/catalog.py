@@ -46,7 +46,9 @@ class Catalog:
         """Stores a version that can be run by its digest, and installs nothing."""
         version, normalised = await self._read(data, origin, manifest_required=False)
         await self._store(caller, version, normalised)
-        return _describe_pack(version, None) | {"actions": [describe_action(version, each) for each in version.actions.values()]}
+        return _describe_pack(version, None) | {
+            "actions": [describe_action(version, each) for each in version.actions.values()]
+        }
 
     async def remove(self, caller: Caller, ref: str) -> dict[str, Any]:
         described = await self.pack(caller, ref)

@@ -90,7 +90,9 @@ class Executions:
             self._bus.announce_end(target)
         return await self.get(caller, str(target), wait)
 
-    async def page(self, caller: Caller, wanted: Filter, cursor: int | None, count: int) -> tuple[list[str], int | None]:
+    async def page(
+        self, caller: Caller, wanted: Filter, cursor: int | None, count: int
+    ) -> tuple[list[str], int | None]:
         """The records, and the cursor of the next page if there is one."""
         found = await self._database.read(executions.page, caller.environment.id, wanted, cursor, count + 1)
         more, found.rows = len(found.rows) > count, found.rows[:count]
@@ -137,7 +139,9 @@ def parse_key(key: str) -> int | str:
     try:
         return str(uuid.UUID(key))
     except ValueError:
-        raise NotFoundError(f"{shorten(key)!r} is not an execution's number or UUID. `attune list` shows them.") from None
+        raise NotFoundError(
+            f"{shorten(key)!r} is not an execution's number or UUID. `attune list` shows them."
+        ) from None
 
 
 def _one(found: Found, key: str) -> Found:

@@ -15,7 +15,7 @@ _COPIED = (
 )
 _EMPTY_WHEN_OMITTED = {"parameters": "null", "context": "{}", "result": "null", "messages": "[]"}
 # No execution of this release is placed by request, retried, started by another, or part of an operation.
-_REQUEST = {"on": None, "labels": {}, "prefer": {}, "priority": 0, "retries": 0}
+_REQUEST: dict[str, Any] = {"on": None, "labels": {}, "prefer": {}, "priority": 0, "retries": 0}
 _LINEAGE = {"attempt": 1, "retry_of": None, "parent": None, "operation": None}
 
 
@@ -47,7 +47,9 @@ def waiting_for(row: Mapping[str, Any], environment: Environment, incarnations: 
     """Worked out when asked, so it cannot go stale. None if it is not pending, or is about to start."""
     if row["status"] != "pending" or row.get("incarnation") or row["reserved_for"]:
         return None
-    workers = [each for each in incarnations if each.environment_id == environment.id and not each.temporary and each.slots]
+    workers = [
+        each for each in incarnations if each.environment_id == environment.id and not each.temporary and each.slots
+    ]
     able = [each for each in workers if row["runner_type"] in each.runtimes]
     if not workers:
         return "a worker: none is running"

@@ -68,10 +68,9 @@ class Submission:
         if action.runner_type not in _TAKE_NO_VARIABLES or action.stdin_format == "dotenv":
             refuse_unfit("PARAM_", parameters, "parameter")
         given = {name: request[name] for name in _GIVEN if request.get(name) is not None}
-        terms = {
-            "timeout": given.get("timeout") or action.timeout or self._settings.worker.task_timeout,
-            "keep_processes": given.get("keep_processes", action.keep_processes),
-        }
+        terms = {"timeout": given.get("timeout") or action.timeout or self._settings.worker.task_timeout}
+        if given.get("keep_processes", action.keep_processes):
+            terms["keep_processes"] = True
         return self._common | {
             "uuid": str(uuid.uuid4()),
             "invoked": timestamp(now()),

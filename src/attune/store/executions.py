@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, case, func, select
+from sqlalchemy import Connection, bindparam, case, func, select
 
 from attune.model.clock import timestamp
 from attune.model.execution import UNFINISHED, Filter
 from attune.store import files, workers
-from attune.store.tables import execution
+from attune.store.tables import AnyRow, execution
 
 c = execution.c
 
@@ -34,13 +33,13 @@ _PROGRESS = select(c.id, c.uuid, c.status, c.worker, c.runner_type, c.incarnatio
 class Found:
     """Rows, and what else their records show."""
 
-    rows: Sequence[Row[Any]]
+    rows: Sequence[AnyRow]
     files: dict[int, dict[str, int]]
     incarnations: list[workers.Incarnation]
     """Read only if a row is pending, to say what it waits for."""
 
 
-def _with_details(connection: Connection, rows: Sequence[Row[Any]]) -> Found:
+def _with_details(connection: Connection, rows: Sequence[AnyRow]) -> Found:
     pending = any(row.status == "pending" for row in rows)
     started = [row.id for row in rows if row.status != "pending"]
     return Found(rows, files.sizes(connection, started), workers.incarnations(connection) if pending else [])

@@ -1,15 +1,14 @@
 """Logs and attached files, in segments under `actions/{uuid}/{name}`."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, select
+from sqlalchemy import Connection, bindparam, delete, select
 from sqlalchemy.dialects.sqlite import insert
 
 from attune.model.clock import now, timestamp
 from attune.model.errors import StorageError
 from attune.model.execution import SEGMENT_SIZE, Report
-from attune.store.tables import execution, file, segment
+from attune.store.tables import AnyRow, execution, file, segment
 
 _PLAIN_FORMAT = 1
 
@@ -50,7 +49,12 @@ def append(connection: Connection, reports: list[Report]) -> None:
     connection.execute(
         _ADD_SEGMENT,
         [
-            {"path": _path(report.uuid, piece.name), "offset": piece.offset, "format": _PLAIN_FORMAT, "data": piece.data}
+            {
+                "path": _path(report.uuid, piece.name),
+                "offset": piece.offset,
+                "format": _PLAIN_FORMAT,
+                "data": piece.data,
+            }
             for report, piece in pieces
         ],
     )
@@ -97,7 +101,7 @@ def remove(connection: Connection, execution_id: int, uuid: str) -> bool:
     return connection.execute(delete(file).where(file.c.execution_id == execution_id)).rowcount > 0
 
 
-def expired(connection: Connection, cutoff: str, count: int) -> Sequence[Row[Any]]:
+def expired(connection: Connection, cutoff: str, count: int) -> Sequence[AnyRow]:
     """Executions that finished before the cutoff and still have files."""
     query = (
         select(execution.c.id, execution.c.uuid)

@@ -69,7 +69,7 @@ class SqliteFile:
     @staticmethod
     def others_writes(connection: Connection) -> Any:
         """Changes whenever another connection has committed."""
-        return connection.connection.cursor().execute("PRAGMA data_version").fetchall()  # type: ignore[union-attr]
+        return connection.connection.cursor().execute("PRAGMA data_version").fetchall()
 
     def explain(self, error: DBAPIError) -> UnreachableError:
         passing = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF in _PASSING

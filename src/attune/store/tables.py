@@ -19,6 +19,7 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
+    Row,
     Table,
     Text,
     UniqueConstraint,
@@ -26,6 +27,8 @@ from sqlalchemy import (
 )
 
 REVISION = "0001"
+
+AnyRow = Row[*tuple[Any, ...]]
 
 metadata = MetaData()
 # SQLite numbers rows by itself only in a column declared INTEGER.
@@ -178,9 +181,7 @@ execution = Table(
     CheckConstraint("stopped = 'cancelled' OR stopped = 'timeout' OR stopped = 'abandoned'", "known_stop"),
     CheckConstraint("stopped <> 'cancelled' OR cancelled_by IS NOT NULL", "cancelled_by_someone"),
     Index("execution_unfinished", "id", sqlite_where=_UNFINISHED, postgresql_where=_UNFINISHED),
-    Index(
-        "execution_placement", "incarnation", "reserved_for", sqlite_where=_UNFINISHED, postgresql_where=_UNFINISHED
-    ),
+    Index("execution_placement", "incarnation", "reserved_for", sqlite_where=_UNFINISHED, postgresql_where=_UNFINISHED),
     sqlite_autoincrement=True,
 )
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, and_, bindparam, case, func, insert, select, update
+from sqlalchemy import Connection, and_, bindparam, case, func, insert, select, update
 
 from attune.model import jsontext
 from attune.model.clock import now, timestamp
 from attune.model.execution import Outcome, Report, cancelled_outcome
 from attune.store import files, workers
-from attune.store.tables import action, execution, pack_config, pack_version
+from attune.store.tables import AnyRow, action, execution, pack_config, pack_version
 
 c = execution.c
 _unfinished = c.finished.is_(None)
@@ -27,7 +27,7 @@ _INSERT = insert(execution).returning(c.uuid, c.id)
 
 
 def submit(connection: Connection, batches: list[list[dict[str, Any]]]) -> list[list[int]]:
-    ids: dict[str, int] = dict(connection.execute(_INSERT, [row for batch in batches for row in batch]).all())  # type: ignore[arg-type]
+    ids: dict[str, int] = dict(connection.execute(_INSERT, [row for batch in batches for row in batch]).all())
     return [[ids[row["uuid"]] for row in batch] for batch in batches]
 
 
@@ -73,12 +73,10 @@ _ASSIGNED = (
     .outerjoin(pack_config, and_(pack_config.c.environment_id == c.environment_id, pack_config.c.ref == c.pack))
     .where(_its_own, _unstarted)
 )
-_START = (
-    update(execution).where(_its_own, _unstarted).values(started=_not_before(c.invoked), worker=bindparam("name"))
-)
+_START = update(execution).where(_its_own, _unstarted).values(started=_not_before(c.invoked), worker=bindparam("name"))
 
 
-def start_assigned(connection: Connection, holder: str, name: str) -> Sequence[Row[Any]]:
+def start_assigned(connection: Connection, holder: str, name: str) -> Sequence[AnyRow]:
     if rows := connection.execute(_ASSIGNED, {"holder": holder}).all():
         connection.execute(_START, {"holder": holder, "name": name, "now": timestamp(now())})
     return sorted(rows, key=lambda row: row.id)
@@ -90,7 +88,7 @@ _SET_MESSAGES = update(execution).where(c.id == bindparam("target"), _unfinished
 
 def take_reports(connection: Connection, reports: list[tuple[str, Report]]) -> list[bool]:
     """Each comes with the incarnation that sent it. False for one whose execution is no longer the sender's."""
-    holders: dict[int, str] = dict(connection.execute(_RUNNING_AMONG, {"ids": [r.id for _, r in reports]}).all())  # type: ignore[arg-type]
+    holders: dict[int, str] = dict(connection.execute(_RUNNING_AMONG, {"ids": [r.id for _, r in reports]}).all())
     accepted = [holders.get(report.id) == sender for sender, report in reports]
     taken = [report for (_, report), wanted in zip(reports, accepted, strict=True) if wanted]
     files.append(connection, taken)

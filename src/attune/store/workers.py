@@ -3,14 +3,13 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import Connection, Row, case, delete, exists, func, insert, select, update
+from sqlalchemy import Connection, case, delete, exists, func, insert, select, update
 
 from attune.model import jsontext
 from attune.model.clock import now, timestamp
 from attune.model.worker import Registration
-from attune.store.tables import execution, incarnation, worker
+from attune.store.tables import AnyRow, execution, incarnation, worker
 
 
 @dataclass(slots=True)
@@ -96,8 +95,10 @@ def remove(connection: Connection, holder: str) -> None:
     connection.execute(update(worker).where(worker.c.id == worker_id).values(status=status))
 
 
-def of_environment(connection: Connection, environment: int) -> Sequence[Row[Any]]:
-    return connection.execute(select(worker).where(worker.c.environment_id == environment).order_by(worker.c.name)).all()
+def of_environment(connection: Connection, environment: int) -> Sequence[AnyRow]:
+    return connection.execute(
+        select(worker).where(worker.c.environment_id == environment).order_by(worker.c.name)
+    ).all()
 
 
 def all_names(connection: Connection) -> list[str]:

@@ -14,7 +14,9 @@ from attune.model.worker import Assignment
 from attune.runtimes.base import ExecutionContext
 
 
-def prepare(assignment: Assignment, pack_dir: Path, workspace: Workspace, output: Output, host: Host) -> ExecutionContext:
+def prepare(
+    assignment: Assignment, pack_dir: Path, workspace: Workspace, output: Output, host: Host
+) -> ExecutionContext:
     action = assignment.action
     env = {
         **action.env,

@@ -103,13 +103,17 @@ class Executor:
 
     def _capture(self, result: ExecutionResult) -> Outcome:
         artifacts, limits = self._artifacts, self._equipment.settings.limits
-        for text, each in (result.stdout, artifacts.stdout_log), (result.stderr, artifacts.stderr_log):
+        for printed, each in (result.stdout, artifacts.stdout_log), (result.stderr, artifacts.stderr_log):
             # From a runtime that does not stream.
-            if text and each.untouched:
-                each.write(text.encode(errors="backslashreplace"))
+            if printed and each.untouched:
+                each.write(printed.encode(errors="backslashreplace"))
         outcome = Outcome(return_code=result.exit_code, duration_ms=result.duration_ms)
         if result.stopped and self._stop:
-            outcome.stopped, outcome.error, outcome.error_kind = self._stop.stopped, self._stop.error, self._stop.error_kind
+            outcome.stopped, outcome.error, outcome.error_kind = (
+                self._stop.stopped,
+                self._stop.error,
+                self._stop.error_kind,
+            )
         elif result.error or result.error_kind or result.exit_code != 0:
             error = result.error or f"Exited with status {result.exit_code}."
             outcome.fail(shorten(error, _LONGEST_ERROR), result.error_kind or "execution")

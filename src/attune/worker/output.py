@@ -50,7 +50,9 @@ class Log:
 
     def end(self) -> str | None:
         """Returns what to say of the gap, if there is one."""
-        gap = f"{self._dropped:,} bytes were left out of {self.name}, to keep within {self._limits.describe('log_size')}"
+        gap = (
+            f"{self._dropped:,} bytes were left out of {self.name}, to keep within {self._limits.describe('log_size')}"
+        )
         self._spool((f"\n[attune: {gap}]\n".encode() if self._dropped else b"") + self._tail)
         self._tail.clear()
         return f"{gap}." if self._dropped else None
@@ -72,7 +74,9 @@ class Log:
         if data and not self.failure:
             try:
                 if self._descriptor is None:
-                    self._descriptor = os.open(f"{self._folder()}/{self.name}", os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
+                    self._descriptor = os.open(
+                        f"{self._folder()}/{self.name}", os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600
+                    )
                 write_all(self._descriptor, data)
                 self._spooled += len(data)
             except OSError as error:

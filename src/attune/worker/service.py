@@ -4,9 +4,8 @@ import asyncio
 import logging
 import os
 import uuid
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any
 
 from attune import home
 from attune.config import Settings
@@ -14,7 +13,7 @@ from attune.isolation.host import Host
 from attune.isolation.workspace import Workspaces, remove_tree
 from attune.model.errors import RefusedError
 from attune.model.execution import Outcome, cancelled_outcome
-from attune.model.loops import outlasting_outages
+from attune.model.loops import background_tasks, outlasting_outages
 from attune.model.worker import LOCK_FILE, WORKERS_FOLDER, Assignment, Registration
 from attune.runtimes.registry import Registry
 from attune.worker.executor import Equipment, Executor
@@ -43,18 +42,17 @@ class Worker:
         self._idle.set()
 
     @asynccontextmanager
-    async def running(self, tasks: asyncio.TaskGroup) -> AsyncIterator[None]:
-        """Leaving the block finishes what is in flight, within `shutdown_grace`. Its loops join `tasks`."""
+    async def running(self) -> AsyncIterator[None]:
+        """Leaving the block finishes what is in flight, within `shutdown_grace`."""
         async with AsyncExitStack() as stack:
-            self._tasks = tasks
             self._equipment = await self._equip(stack)
             await self._link.register(self._registration())
             stack.push_async_callback(self._deregister)
-            loops: list[Coroutine[Any, Any, None]] = [self._beat(), self._take_work(), self._obey_stops()]
-            for loop in loops:
-                stack.callback(tasks.create_task(loop).cancel)
-            yield
-            await self._drain()
+            async with background_tasks() as self._tasks:
+                for loop in self._beat(), self._take_work(), self._obey_stops():
+                    self._tasks.start(loop)
+                yield
+                await self._drain()
 
     def stop_all(self) -> None:
         reason = f"Its worker, {self._settings.worker.name}, shut down before it finished."
@@ -74,7 +72,11 @@ class Worker:
         except OSError as error:
             raise RefusedError(f"The worker cannot write to {error.filename}: {error.strerror}.") from None
         host = Host(
-            self._directory, self.incarnation, settings.limits, settings.worker.kill_grace, settings.worker.passthrough_env
+            self._directory,
+            self.incarnation,
+            settings.limits,
+            settings.worker.kill_grace,
+            settings.worker.passthrough_env,
         )
         stack.push_async_callback(host.close)
         registry = Registry()
@@ -119,7 +121,7 @@ class Worker:
     def _begin(self, assignment: Assignment) -> None:
         executor = self._executors[assignment.id] = Executor(assignment, self._equipment)
         self._idle.clear()
-        self._tasks.create_task(self._execute(assignment.id, executor))
+        self._tasks.start(self._execute(assignment.id, executor))
 
     async def _execute(self, execution_id: int, executor: Executor) -> None:
         try:

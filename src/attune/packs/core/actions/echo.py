@@ -1,4 +1,4 @@
-def run(message: str):
+def run(message: str) -> dict[str, str]:
     """Print a message.
 
     Args:

@@ -3,6 +3,7 @@ import ssl
 import string
 import subprocess
 import sys
+from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import Request, urlopen
@@ -11,7 +12,15 @@ from urllib.request import Request, urlopen
 _LARGEST_BODY = 64 << 20
 
 
-def run(url, method, headers, params, timeout, verify, body=None):
+def run(
+    url: str,
+    method: str,
+    headers: dict[str, str],
+    params: dict[str, Any],
+    timeout: float,
+    verify: bool,
+    body: Any = None,
+) -> dict[str, Any]:
     parts = urlsplit(url)
     query = "&".join(filter(None, [quote(parts.query, string.punctuation), urlencode(params, doseq=True)]))
     target = parts._replace(path=quote(parts.path, string.punctuation), query=query).geturl()
@@ -35,7 +44,7 @@ def run(url, method, headers, params, timeout, verify, body=None):
         return {"status_code": response.status, "headers": dict(response.headers), "body": _content(response)}
 
 
-def _content(response):
+def _content(response: Any) -> Any:
     data = response.read(_LARGEST_BODY + 1)
     if len(data) > _LARGEST_BODY:
         sys.exit(f"The reply is larger than {_LARGEST_BODY >> 20} MiB.")

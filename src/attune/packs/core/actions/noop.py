@@ -1,2 +1,2 @@
-def run():
+def run() -> None:
     """Do nothing, and succeed."""

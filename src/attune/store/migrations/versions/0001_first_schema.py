@@ -129,7 +129,9 @@ def _create_executions() -> None:
         sa.UniqueConstraint("uuid"),
         _in_environment(),
         _of_pack_version("pack_digest"),
-        sa.CheckConstraint("started IS NULL OR (incarnation IS NOT NULL AND worker IS NOT NULL)", "started_by_a_worker"),
+        sa.CheckConstraint(
+            "started IS NULL OR (incarnation IS NOT NULL AND worker IS NOT NULL)", "started_by_a_worker"
+        ),
         sa.CheckConstraint(
             "finished IS NOT NULL OR (stopped IS NULL AND return_code IS NULL AND error IS NULL AND result IS NULL)",
             "outcome_only_when_finished",

@@ -1,0 +1,3 @@
+from attune.cli.main import main
+
+main()

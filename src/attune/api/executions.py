@@ -1,0 +1,135 @@
+import re
+from collections.abc import AsyncIterator
+from dataclasses import astuple
+from datetime import UTC, datetime
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from attune.api.plumbing import Authorised, reply, reply_list, reply_text, takes
+from attune.model import jsontext
+from attune.model.errors import RefusedError, shorten
+from attune.model.execution import LARGEST_PAGE, Filter, statuses_named
+from attune.model.schema import closed
+from attune.service.artifacts import Position
+from attune.service.submission import REQUEST
+
+
+class _Anything(PathConvertor):
+    # Unlike `path`, it takes a file name with a line break in it.
+    regex = "(?s:.+)"
+
+
+register_url_convertor("anything", _Anything())
+router = APIRouter()
+
+Wait = Annotated[float, Query(ge=0, le=86400, description="Seconds to wait for the execution to finish.")]
+_POSITION = re.compile(r"([0-9]{1,15}):([0-9]{1,15}):([0-9]{1,15})")
+
+
+@router.post("/executions", status_code=201, openapi_extra=takes(REQUEST))
+async def submit(access: Authorised, wait: Wait = 0) -> Response:
+    return reply_text(await access.service.executions.submit(access.caller, await access.json(envelope=1), wait), 201)
+
+
+@router.post("/executions/batch", status_code=201, openapi_extra=takes(closed({"items": {"items": REQUEST}})))
+async def submit_batch(access: Authorised) -> Response:
+    """Records all of the requests, or none."""
+    match await access.json(envelope=3, items=access.service.limits.batch):
+        case {"items": list(requests), **rest} if not rest:
+            records = await access.service.executions.submit_batch(access.caller, requests)
+            return reply_text(f'{{"items":[{",".join(records)}]}}', 201)
+    raise RefusedError('A batch must be {"items": [request, ...]}.')
+
+
+@router.get("/executions")
+async def list_executions(
+    access: Authorised,
+    finished: bool | None = None,
+    worker: str | None = None,
+    user: str | None = None,
+    action: str | None = None,
+    status: Annotated[list[str] | None, Query()] = None,
+    since: str | None = None,
+    until: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=LARGEST_PAGE)] = 50,
+    cursor: Annotated[int | None, Query(ge=1, lt=1 << 63)] = None,
+) -> Response:
+    """Newest first; with `finished=false`, oldest first."""
+    wanted = Filter(finished, worker, user, action, statuses_named(status or []), _time(since), _time(until))
+    records, following = await access.service.executions.page(access.caller, wanted, cursor, limit)
+    return reply_text(f'{{"items":[{",".join(records)}],"next":{jsontext.dump(following and str(following))}}}')
+
+
+@router.get("/executions/{key}")
+async def show(access: Authorised, key: str, wait: Wait = 0) -> Response:
+    return reply_text(await access.service.executions.get(access.caller, key, wait))
+
+
+@router.post("/executions/{key}/cancel")
+async def cancel(access: Authorised, key: str, wait: Wait = 0) -> Response:
+    return reply_text(await access.service.executions.cancel(access.caller, key, wait))
+
+
+@router.post("/executions/{key}/rerun", status_code=201)
+async def rerun(access: Authorised, key: str, wait: Wait = 0) -> Response:
+    return reply_text(await access.service.executions.rerun(access.caller, key, wait), 201)
+
+
+@router.get("/executions/{key}/files")
+async def list_files(access: Authorised, key: str) -> Response:
+    return reply_list(await access.service.artifacts.list_files(access.caller, key))
+
+
+@router.delete("/executions/{key}/files")
+async def delete_files(access: Authorised, key: str) -> Response:
+    return reply_list(await access.service.artifacts.delete(access.caller, key))
+
+
+@router.get("/executions/{key}/files/{name:anything}")
+async def download(access: Authorised, key: str, name: str) -> Response:
+    size, content = await access.service.artifacts.open(access.caller, key, name)
+    headers = {
+        "Content-Length": str(size),
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name.rpartition('/')[2], safe='')}",
+        "X-Content-Type-Options": "nosniff",
+    }
+    return StreamingResponse(content, headers=headers, media_type="application/octet-stream")
+
+
+@router.get("/executions/{key}/logs")
+async def follow(access: Authorised, key: str) -> Response:
+    """Server-sent events: `stdout`, `stderr`, `message`, `waiting` and `end`. Resume with `Last-Event-ID`."""
+    resumed = access.request.headers.get("last-event-id") or "0:0:0"
+    if not (match := _POSITION.fullmatch(resumed)):
+        raise RefusedError(f"{shorten(resumed)!r} is not the ID of an event of this stream.")
+    position = Position(*map(int, match.groups()))
+    events = await access.service.artifacts.follow(access.caller, key, position)
+
+    async def encoded() -> AsyncIterator[str]:
+        async for kind, data in events:
+            # A comment keeps a quiet connection open through proxies.
+            mark = ":".join(map(str, astuple(position)))
+            yield f"event: {kind}\nid: {mark}\ndata: {jsontext.dump(data)}\n\n" if kind else ":\n\n"
+
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingResponse(encoded(), headers=headers, media_type="text/event-stream")
+
+
+@router.post("/prune")
+async def prune(access: Authorised) -> Response:
+    """Applies `artifacts.retention_days` now."""
+    return reply({"artifacts": await access.service.retention.sweep()})
+
+
+def _time(text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise RefusedError(f"{shorten(text)!r} is not a time such as 2026-12-25T10:00:00Z.") from None

@@ -1,0 +1,70 @@
+"""The checks of `attune doctor`. Each finding says what was seen, and what would help."""
+
+import asyncio
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+
+from attune import home
+from attune.cli.session import Session
+from attune.config import Settings
+from attune.model.errors import AttuneError, size_text
+from attune.runtimes.registry import Registry
+
+Finding = tuple[str, str, str]
+
+_LITTLE_SPACE = 1 << 30
+
+
+def examine(session: Session) -> list[dict[str, str]]:
+    settings = session.settings
+    findings = [("settings", "ok", str(settings.file or "the defaults")), *_record(session), *_home(settings)]
+    findings += [
+        (name, "missing" if problem else "ok", problem or f"{name} actions can run here")
+        for name, problem in asyncio.run(_survey()).items()
+    ]
+    if not os.path.exists(f"/proc/{os.getpid()}/stat"):
+        findings.append(
+            ("processes", "failed", "/proc is not mounted, so actions' processes cannot be found and stopped.")
+        )
+    return [{"check": name, "status": status, "detail": detail} for name, status, detail in findings]
+
+
+def _record(session: Session) -> Iterator[Finding]:
+    url = session.named_url or home.server_url(session.settings.home)
+    try:
+        api = session.connect()
+        active = [each["name"] for each in api.call("GET", "/workers")["items"] if each["status"] == "active"]
+        stuck = [
+            each for each in api.executions(1000, status="pending") if each["waiting_for"] not in (None, "a free slot")
+        ]
+    except AttuneError as error:
+        yield "server" if url else "database", "failed", str(error)
+        return
+    yield "database", "ok", "the server's answers" if url else "it opens, and its schema is current"
+    yield "server", "ok", f"{url}, with {len(active)} active worker(s)" if url else "none; `attune run` needs none"
+    if stuck:
+        yield "queue", "warning", f"{len(stuck)} execution(s) wait for {stuck[0]['waiting_for']}. See `attune queue`."
+
+
+def _home(settings: Settings) -> Iterator[Finding]:
+    folder = settings.home
+    if not folder.is_dir():
+        return
+    free = shutil.disk_usage(folder).free
+    yield "home", "warning" if free < _LITTLE_SPACE else "ok", f"{folder}, with {size_text(free)} free"
+    if os.statvfs(folder).f_flag & os.ST_NOEXEC:
+        yield "tools", "failed", f"{folder} is mounted noexec, so action-get and its kin cannot run. Set ATTUNE_HOME."
+    token = folder / home.TOKEN
+    if token.exists() and token.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        yield "token", "failed", f"Others can read {token}. Delete it and restart the server to get a new one."
+
+
+async def _survey() -> dict[str, str | None]:
+    registry = Registry()
+    await registry.setup()
+    try:
+        return await registry.survey()
+    finally:
+        await registry.cleanup()

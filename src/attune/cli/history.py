@@ -1,0 +1,177 @@
+"""The commands that look at records, logs and files."""
+
+import itertools
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from attune.cli import terminal, values
+from attune.cli.running import Id
+from attune.cli.session import Session, command
+from attune.cli.watching import Record, event_bytes
+from attune.client.connection import Connection, path_of
+from attune.model import jsontext
+from attune.model.errors import RefusedError, shorten, size_text
+
+commands = typer.Typer()
+
+_DEFAULT_LIMIT = 50
+
+
+def _add_listing(name: str, about: str, finished: bool | None, when_empty: str) -> None:
+    def listing(
+        session: Session,
+        worker: Annotated[str | None, typer.Option("--worker", "--unit", metavar="NAME")] = None,
+        user: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+        action: Annotated[str | None, typer.Option(metavar="REF")] = None,
+        status: Annotated[list[str] | None, typer.Option(metavar="NAME", help="May be repeated.")] = None,
+        since: Annotated[str | None, typer.Option(metavar="WHEN", help="An age such as 2h, or a time.")] = None,
+        until: Annotated[str | None, typer.Option(metavar="WHEN")] = None,
+        limit: Annotated[int, typer.Option(metavar="N", min=1)] = _DEFAULT_LIMIT,
+    ) -> None:
+        times = {"since": values.moment(since, "--since"), "until": values.moment(until, "--until")}
+        filters = {"finished": finished, "worker": worker, "user": user, "action": action, "status": status or None}
+        records = list(session.connect().executions(limit + 1, **filters, **times))
+        session.show(records[:limit], lambda shown: _print_records(shown, when_empty))
+        if len(records) > limit:
+            terminal.note(f"There are more than these {limit}. Raise --limit to see them.", "dim")
+
+    listing.__doc__ = about
+    command(commands, name)(listing)
+
+
+_add_listing(
+    "queue", "List the executions that have not finished, oldest first.", False, "Nothing is queued or running."
+)
+_add_listing("list", "List executions, newest first.", None, "No executions found.")
+_add_listing("results", "List the executions that have finished, newest first.", True, "No results found.")
+
+
+def _print_records(records: list[Record], when_empty: str) -> None:
+    rows = [
+        (
+            *(record["id"], record["status"], record["action"], terminal.ago(record["invoked"])),
+            *(terminal.duration(record["duration_ms"]), record["user"], record["worker"], _gist(record)),
+        )
+        for record in records
+    ]
+    terminal.print_table(("ID", "STATUS", "ACTION", "INVOKED", "TOOK", "USER", "WORKER", "DETAIL"), rows, when_empty)
+
+
+def _gist(record: Record) -> str:
+    if record["waiting_for"]:
+        return f"waits for {record['waiting_for']}"
+    result = "(a large result)" if "result" in record["omitted"] else jsontext.as_text(record["result"])
+    return shorten(record["error"] or result, 120)
+
+
+@command(commands)
+def show(session: Session, key: Id) -> None:
+    """Show an execution's record."""
+    session.show(session.connect().call("GET", path_of("executions", key)), _print_record)
+
+
+def _print_record(record: Record) -> None:
+    terminal.print_fields(
+        [
+            ("id", f"{record['id']} ({record['uuid']})"),
+            *((name, record[name]) for name in ("action", "status", "waiting_for", "error", "error_kind")),
+            *((name, record[name]) for name in ("return_code", "cancelled_by", "rerun_of", "user", "worker")),
+            *((name, terminal.local_time(record[name])) for name in ("invoked", "started", "finished")),
+            ("took", terminal.duration(record["duration_ms"])),
+            ("environment", record["environment"]),
+            ("pack_digest", record["pack_digest"]),
+            *((name, terminal.as_shown(record[name] or "")) for name in ("parameters", "context")),
+            ("result", None if record["result"] is None else terminal.as_shown(record["result"])),
+            ("messages", "\n".join(message["text"] for message in record["messages"])),
+            ("files", "\n".join(record["files"])),
+        ]
+    )
+
+
+@command(commands)
+def logs(
+    session: Session,
+    key: Id,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it finishes.")] = False,
+    stderr: Annotated[bool, typer.Option("--stderr", help="Its stderr, in place of its stdout.")] = False,
+) -> None:
+    """Print what an execution printed."""
+    api = session.connect()
+    stream = "stderr" if stderr else "stdout"
+    names = [file["name"] for file in api.call("GET", path_of("executions", key, "files"))["items"]]
+    if follow:
+        chunks = _followed(api, key, stream)
+    else:
+        chunks = api.download(key, f"{stream}.log") if f"{stream}.log" in names else iter(())
+    if session.as_json:
+        terminal.print_json({"stream": stream, "text": b"".join(chunks).decode(errors="surrogateescape")})
+        return
+    _copy(chunks, sys.stdout.buffer)
+    if not stderr and "stderr.log" in names:
+        terminal.note(f"It also wrote to stderr: `attune logs {key} --stderr`.", "dim")
+
+
+def _followed(api: Connection, key: str, stream: str) -> Iterator[bytes]:
+    for kind, data in api.follow(key):
+        if kind == stream:
+            yield event_bytes(data)
+        elif kind == "waiting":
+            terminal.note(f"Waiting for {data['text']}.", "dim")
+
+
+@command(commands)
+def files(
+    session: Session,
+    key: Id,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The file to get.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="PATH", help="Where to save it.")] = None,
+    delete: Annotated[bool, typer.Option("--delete", help="Delete all of its logs and files.")] = False,
+) -> None:
+    """List an execution's files, get one, or delete them all."""
+    if delete and (name or output):
+        raise RefusedError("--delete deletes all of an execution's files, so it takes no NAME and no -o.")
+    if output and not name:
+        raise RefusedError(f"-o needs the NAME of a file. `attune files {key}` lists them.")
+    if name and session.as_json and not output:
+        raise RefusedError("With --json, stdout cannot hold the file. Add -o PATH.")
+    api = session.connect()
+    if name and output:
+        path = output / Path(name).name if output.is_dir() else output
+        size = _save(api.download(key, name), path)
+        saved = {"name": name, "size": size, "path": str(path)}
+        session.show(saved, lambda _: terminal.note(f"Saved {path} ({size_text(size)})."))
+    elif name:
+        _copy(api.download(key, name), sys.stdout.buffer)
+    elif delete:
+        deleted = api.call("DELETE", path_of("executions", key, "files"))["items"]
+        session.show(deleted, lambda _: terminal.say(f"Deleted {len(deleted)} file(s). The record stays."))
+    else:
+        session.show(api.call("GET", path_of("executions", key, "files"))["items"], _print_files)
+
+
+def _print_files(listed: list[dict[str, Any]]) -> None:
+    terminal.print_table(
+        ("SIZE", "NAME"), [(size_text(file["size"]), file["name"]) for file in listed], "It has no files."
+    )
+
+
+def _save(chunks: Iterator[bytes], path: Path) -> int:
+    # Asked for before PATH is opened, so that a wrong name does not empty a file that is there.
+    first = next(chunks, b"")
+    try:
+        with path.open("wb") as file, terminal.progress(f"Saving {path}"):
+            return _copy(itertools.chain([first], chunks), file)
+    except OSError as error:
+        raise RefusedError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def _copy(chunks: Iterator[bytes], sink: Any) -> int:
+    size = 0
+    for chunk in chunks:
+        size += sink.write(chunk)
+        sink.flush()
+    return size

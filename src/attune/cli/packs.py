@@ -1,0 +1,163 @@
+"""`attune pack` and `attune action`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from attune.cli import terminal, values
+from attune.cli.session import Session, command
+from attune.client.connection import path_of
+from attune.model.errors import RefusedError
+
+pack = typer.Typer(help="Make, check, install and remove packs.")
+action = typer.Typer(help="See the installed actions.")
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The pack's folder.")]
+Ref = Annotated[str, typer.Argument(metavar="REF")]
+
+
+@command(pack)
+def new(session: Session, path: Annotated[Path, typer.Argument(metavar="NAME", help="Also its folder.")]) -> None:
+    """Start a pack, with two actions to learn from."""
+    from attune.packs.scaffold import create_pack
+
+    ref = create_pack(path)
+    text = f"Made the pack {ref} in {path}. Try it: attune run {ref}.greet --pack {path}"
+    session.show({"ref": ref, "path": str(path)}, lambda _: terminal.say(text))
+
+
+@command(pack)
+def check(session: Session, path: Folder = Path()) -> None:
+    """Look for mistakes in a pack, without installing or running it."""
+    from attune.packs import folder
+    from attune.packs.check import syntax_problems
+    from attune.packs.reader import read_pack
+
+    limits = session.settings.limits
+    version, data = read_pack(folder.gather(path, limits), str(path), limits)
+    if problems := version.pack.problems + syntax_problems(version, data, str(path)):
+        raise RefusedError("\n".join(problems))
+    report = {"ref": version.pack.ref, "actions": list(version.actions), "warnings": version.pack.warnings}
+    _warn(report)
+    session.show(report, lambda _: terminal.say(f"The pack {version.pack.ref} is sound, with {_count(report)}."))
+
+
+@command(pack)
+def install(
+    session: Session, source: Annotated[str, typer.Argument(metavar="SOURCE", help="The pack's folder.")]
+) -> None:
+    """Install a pack, or replace the installed version."""
+    from attune.packs import archive, folder
+
+    if "://" in source:
+        raise RefusedError("This release installs packs from folders. Clone or download it first.")
+    data = archive.build(folder.gather(Path(source), session.settings.limits))
+    api = session.connect()
+    with terminal.progress(f"Installing {source}"):
+        installed = api.call("POST", "/packs", data, origin=terminal.sendable(source))
+    _warn(installed)
+    title = " ".join(filter(None, [installed["ref"], installed["version"]]))
+    session.show(installed, lambda _: terminal.say(f"Installed {title}, with {_count(installed)}."))
+
+
+@command(pack, "list")
+def list_packs(session: Session) -> None:
+    """List the installed packs."""
+    packs = session.connect().call("GET", "/packs")["items"]
+    rows = [
+        (each["ref"], each["version"], len(each["actions"]), _installed(each), each["description"]) for each in packs
+    ]
+    headers = ("REF", "VERSION", "ACTIONS", "INSTALLED", "DESCRIPTION")
+    session.show(packs, lambda _: terminal.print_table(headers, rows, "No packs are installed."))
+
+
+@command(pack, "show")
+def show_pack(session: Session, ref: Ref) -> None:
+    """Show a pack."""
+    found = session.connect().call("GET", path_of("packs", ref))
+    fields = [
+        *((name, found[name]) for name in ("ref", "version", "description", "digest")),
+        ("installed", _installed(found)),
+        ("config", _describe_schema(found["config_schema"])),
+        *((name, "\n".join(found[name])) for name in ("actions", "warnings")),
+    ]
+    session.show(found, lambda _: terminal.print_fields(fields))
+
+
+@command(pack)
+def config(
+    session: Session,
+    ref: Ref,
+    file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="YAML or JSON; - is stdin.")] = None,
+) -> None:
+    """Show a pack's config, or replace it with the values in FILE."""
+    limits = session.settings.limits
+    given = None if file is None else values.read_values(file, limits)
+    api = session.connect()
+    if given is None:
+        current = api.call("GET", path_of("packs", ref, "config"))
+        session.show(current, lambda _: terminal.say(terminal.as_shown(current)))
+        return
+    typed = values.with_types(given, {}, api.call("GET", path_of("packs", ref))["config_schema"], limits)
+    try:
+        saved = api.call("PUT", path_of("packs", ref, "config"), typed)
+    except RefusedError as refusal:
+        raise RefusedError(f"{refusal}" if file == "-" else f"{file}: {refusal}", refusal.status) from None
+    session.show(saved, lambda _: terminal.say(f"Saved the config of {ref}."))
+
+
+@command(pack)
+def remove(session: Session, ref: Ref) -> None:
+    """Remove a pack and its config. Its records stay, and what is queued still runs."""
+    session.show(session.connect().call("DELETE", path_of("packs", ref)), lambda _: terminal.say(f"Removed {ref}."))
+
+
+@command(action, "list")
+def list_actions(session: Session, of: Annotated[str | None, typer.Option("--pack", metavar="REF")] = None) -> None:
+    """List the actions that can be run."""
+    actions = session.connect().call("GET", "/actions", pack=of)["items"]
+    rows = [(each["ref"], each["runner_type"], each["description"]) for each in actions]
+    session.show(actions, lambda _: terminal.print_table(("REF", "RUNNER", "DESCRIPTION"), rows, "It has no actions."))
+
+
+@command(action, "show")
+def show_action(session: Session, ref: Ref) -> None:
+    """Show an action and its parameters."""
+    found = session.connect().call("GET", path_of("actions", ref))
+    fields = [
+        *((name, found[name]) for name in ("ref", "description", "runner_type", "entry_point", "unavailable")),
+        ("timeout", found["timeout"] and f"{found['timeout']:g} s"),
+        ("parameters", _describe_schema(found["parameters"])),
+    ]
+    session.show(found, lambda _: terminal.print_fields(fields))
+
+
+def _describe_schema(schema: dict[str, Any]) -> str:
+    lines = []
+    for name, part in schema.get("properties", {}).items():
+        part = part if isinstance(part, dict) else {}
+        kind = part.get("enum") or part.get("type", "any")
+        facts = [" | ".join(map(str, kind)) if isinstance(kind, list) else kind]
+        if "default" in part:
+            facts.append(f"default {json.dumps(part['default'], ensure_ascii=False)}")
+        elif name in schema.get("required", ()):
+            facts.append("required")
+        lines.append(f"{name} ({', '.join(facts)})  {part.get('description', '')}".rstrip())
+    if schema and schema.get("additionalProperties") is not False:
+        lines.append("any others" if lines else "any")
+    return "\n".join(lines)
+
+
+def _installed(found: dict[str, Any]) -> str | None:
+    return "built in" if found["built_in"] else terminal.ago(found["installed"])
+
+
+def _count(found: dict[str, Any]) -> str:
+    return f"{len(found['actions'])} action{'' if len(found['actions']) == 1 else 's'}"
+
+
+def _warn(found: dict[str, Any]) -> None:
+    for warning in found["warnings"]:
+        terminal.note(f"Warning: {warning}", "yellow")

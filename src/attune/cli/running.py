@@ -1,0 +1,92 @@
+"""The commands that start, await and stop executions."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from attune.cli import target as targets
+from attune.cli import terminal, values
+from attune.cli.session import Session, command
+from attune.cli.watching import exit_status, note_ending, see_through
+from attune.client.connection import path_of
+from attune.model.execution import UNFINISHED
+
+commands = typer.Typer()
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="The execution's number or UUID.")]
+Background = Annotated[bool, typer.Option("--background", help="Queue it, print its ID, and return.")]
+
+
+@command(commands)
+def run(
+    session: Session,
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="pack.action, or a .py, .sh or .js file.")],
+    assignments: Annotated[list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="Its parameters.")] = None,
+    params: Annotated[str | None, typer.Option(metavar="FILE", help="Parameters as YAML or JSON; - is stdin.")] = None,
+    context: Annotated[list[str] | None, typer.Option(metavar="K=V", help="Sets ATTUNE_CONTEXT_K.")] = None,
+    pack: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Run from this folder, without installing it.")
+    ] = None,
+    timeout: Annotated[float | None, typer.Option(metavar="S", help="Seconds from its start.")] = None,
+    keep_processes: Annotated[bool, typer.Option("--keep-processes", help="Let a daemon outlive it.")] = False,
+    background: Background = False,
+) -> int:
+    """Run an action, and show its output and result."""
+    limits = session.settings.limits
+    assigned, context_values = values.split_assignments(assignments or []), values.split_assignments(context or [])
+    from_file = values.read_values(params, limits) if params else {}
+    api = session.connect(with_worker=not background)
+    found = targets.resolve(api, target, pack, limits)
+    request = {
+        "action": found.action["ref"],
+        "pack_digest": found.snapshot,
+        "parameters": values.with_types(from_file, assigned, found.action["parameters"], limits),
+        "context": context_values,
+        "timeout": timeout,
+        "keep_processes": keep_processes or None,
+        "working_dir": os.getcwd() if found.is_script and session.is_embedded else None,
+    }
+    return see_through(session, api, lambda: api.call("POST", "/executions", request), background)
+
+
+@command(commands)
+def rerun(session: Session, key: Id, background: Background = False) -> int:
+    """Repeat an execution's request, on the current version of its pack."""
+    api = session.connect(with_worker=not background)
+    return see_through(session, api, lambda: api.call("POST", path_of("executions", key, "rerun")), background)
+
+
+@command(commands)
+def wait(session: Session, key: Id) -> int:
+    """Wait for an execution to finish, and show its result."""
+    api = session.connect()
+    record = api.call("GET", path_of("executions", key))
+    if record["status"] in UNFINISHED:
+        if record["waiting_for"]:
+            terminal.note(f"Waiting for {record['waiting_for']}.", "dim")
+        with terminal.progress(f"Execution {record['id']}: {record['action']}"):
+            record = api.wait(record["uuid"])
+    if session.as_json:
+        terminal.print_json(record)
+    else:
+        if record["result"] is not None:
+            terminal.say(terminal.as_shown(record["result"]))
+        note_ending(record)
+    return exit_status(record)
+
+
+@command(commands)
+def cancel(session: Session, key: Id) -> None:
+    """Stop an execution. Returns once none of its processes is left."""
+    api = session.connect()
+    record = api.call("POST", path_of("executions", key, "cancel"))
+    if record["status"] in UNFINISHED:
+        with terminal.progress(f"Stopping execution {record['id']}"):
+            record = api.wait(record["uuid"])
+    if record["status"] == "cancelled":
+        text = f"Execution {record['id']} was cancelled by {record['cancelled_by']}."
+    else:
+        text = f"Execution {record['id']} had already ended, and stays {record['status']}."
+    session.show(record, lambda _: terminal.say(text))

@@ -1,0 +1,81 @@
+"""Values as they are typed on a command line or saved in a file."""
+
+import json
+import re
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from attune.model import jsontext
+from attune.model.clock import now, timestamp
+from attune.model.errors import RefusedError, shorten
+from attune.model.limits import Limits
+from attune.model.scalars import from_text, property_schema, typed
+
+_AGO = re.compile(r"(\d+(?:\.\d+)?) ?(s|m|min|h|d|w)(?: ago)?")
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def split_assignments(assignments: list[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        if not name or not equals:
+            raise RefusedError(f"{shorten(assignment)!r} is not NAME=VALUE. Quote a value that has spaces.")
+        if name in values:
+            raise RefusedError(f"{shorten(name)!r} is given twice. A list is written as {shorten(name)}='[1, 2]'.")
+        values[name] = text
+    return values
+
+
+def with_types(from_file: dict[str, Any], assigned: dict[str, str], schema: Any, limits: Limits) -> dict[str, Any]:
+    values: dict[str, Any] = typed(from_file, schema, limits.depth)
+    return values | {
+        name: from_text(text, property_schema(schema, name), limits.depth) for name, text in assigned.items()
+    }
+
+
+def read_values(name: str, limits: Limits) -> dict[str, Any]:
+    """A JSON or YAML file, or stdin for `-`. What YAML left unquoted has no type yet."""
+    from attune.model import yamltext
+    from attune.packs.folder import missing
+
+    source = "The input" if name == "-" else name
+    # Indentation, comments and escapes make a file larger than its values, which the server measures exactly.
+    most = 6 * limits.parameters_size
+    try:
+        with sys.stdin.buffer if name == "-" else open(name, "rb") as file:
+            data = file.read(most + 1)
+    except FileNotFoundError:
+        raise missing(Path(name), "file") from None
+    except OSError as error:
+        raise RefusedError(f"{source} cannot be read: {error.strerror}.") from None
+    if len(data) > most:
+        raise limits.exceeded("parameters_size", source)
+    try:
+        # JSON is not quite YAML: it writes an emoji as two escapes, and its 1.10 is a number.
+        values = jsontext.parse(data.decode(json.detect_encoding(data)), limits.depth, source)
+    except ValueError as error:
+        if name.lower().endswith(".json") and isinstance(error, json.JSONDecodeError):
+            raise RefusedError(
+                f"{source}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}."
+            ) from None
+        return yamltext.load_mapping(data, source, limits.depth)
+    if not isinstance(values, dict):
+        raise RefusedError(f'{source} must hold names and their values, such as {{"x": 1}}.')
+    return values
+
+
+def moment(text: str | None, option: str) -> str | None:
+    """A time that has no zone is local."""
+    if text is None:
+        return None
+    try:
+        if match := _AGO.fullmatch(text):
+            return timestamp(now() - timedelta(seconds=float(match[1]) * _SECONDS[match[2]]))
+        return timestamp(datetime.fromisoformat(text).astimezone(UTC))
+    except (ValueError, OverflowError):
+        raise RefusedError(
+            f"{option} cannot be {shorten(text)!r}. Give an age such as 2h, or 2026-12-25T10:00."
+        ) from None

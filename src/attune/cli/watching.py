@@ -1,0 +1,152 @@
+"""Seeing an execution through: its output live, Ctrl+C as a cancel, then its result."""
+
+import json
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO
+
+from attune.cli import terminal
+from attune.cli.session import Session
+from attune.client.connection import Connection, path_of
+from attune.model.errors import AttuneError
+from attune.model.limits import MIB
+
+Record = dict[str, Any]
+
+_MOST_REMEMBERED = 16 * MIB
+
+
+def see_through(session: Session, api: Connection, submit: Callable[[], Record], background: bool) -> int:
+    if background:
+        record = submit()
+        session.show(record, lambda _: print(record["id"]))
+        if record["waiting_for"]:
+            remedy = " `attune serve` will take it." if session.is_embedded else ""
+            terminal.note(f"Execution {record['id']} is queued, and waits for {record['waiting_for']}.{remedy}")
+        return 0
+    with _cancelling_on_signals(session, api) as accepted:
+        record = submit()
+        accepted(record["id"])
+        if session.as_json:
+            terminal.print_json(record := api.wait(record["uuid"]))
+            return exit_status(record)
+        terminal.note(f"Execution {record['id']}: {record['action']}", "dim")
+        printed = _show_output(api, record["uuid"])
+        record = api.wait(record["uuid"])
+    if record["result"] is not None and not _was_printed(record["result"], printed):
+        separator = "\n" if printed and not printed.endswith(b"\n") else ""
+        _write(
+            sys.stdout,
+            f"{separator}{terminal.tame(terminal.as_shown(record['result']))}\n".encode(errors="backslashreplace"),
+        )
+    elif printed and not printed.endswith(b"\n") and sys.stdout.isatty():
+        terminal.note("")
+    note_ending(record)
+    return exit_status(record)
+
+
+def exit_status(*records: Record) -> int:
+    return 0 if all(record["status"] == "succeeded" for record in records) else 1
+
+
+def note_ending(record: Record) -> None:
+    took = f" after {terminal.duration(record['duration_ms'])}" if record["duration_ms"] is not None else ""
+    verb = {"timeout": "timed out", "cancelled": "was cancelled", "abandoned": "was abandoned"}.get(
+        record["status"], record["status"]
+    )
+    text = f"Execution {record['id']} {verb}{took}" + (f": {record['error']}" if record["error"] else ".")
+    terminal.note(text, terminal.status_colour(record["status"]))
+    if attached := [name for name in record["files"] if name not in ("stdout.log", "stderr.log")]:
+        listed = ", ".join(attached[:5]) + (f" and {len(attached) - 5} more" if attached[5:] else "")
+        terminal.note(f"Files: {listed}. Get one with `attune files {record['id']} NAME`.", "dim")
+
+
+def event_bytes(data: dict[str, Any]) -> bytes:
+    text: str = data["text"]
+    return text.encode(errors="surrogateescape")
+
+
+def _show_output(api: Connection, key: str) -> bytearray:
+    """Returns the end of stdout."""
+    printed = bytearray()
+    for kind, data in api.follow(key):
+        if kind == "stdout":
+            _write(sys.stdout, chunk := event_bytes(data))
+            printed += chunk
+            del printed[:-_MOST_REMEMBERED]
+        elif kind == "stderr":
+            _write(sys.stderr, event_bytes(data))
+        elif kind == "message":
+            terminal.note(f"* {data['text']}", "dim")
+        elif kind == "waiting":
+            terminal.note(f"Waiting for {data['text']}.", "dim")
+    return printed
+
+
+def _write(stream: TextIO, data: bytes) -> None:
+    try:
+        stream.buffer.write(data)
+        stream.buffer.flush()
+    except OSError:
+        # `| head` has seen enough. The execution is still ours to see through.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _was_printed(result: Any, printed: bytearray) -> bool:
+    for candidate in printed, printed.rstrip().rpartition(b"\n")[2]:
+        with suppress(ValueError, RecursionError):
+            if json.loads(candidate) == result:
+                return True
+    return False
+
+
+@contextmanager
+def _cancelling_on_signals(session: Session, api: Connection) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with the ID, which may be known only after the signal."""
+    known = threading.Event()
+    ids: list[int] = []
+    asked = False
+
+    def accepted(execution_id: int) -> None:
+        ids.append(execution_id)
+        known.set()
+
+    def cancel() -> None:
+        known.wait()
+        try:
+            api.call("POST", path_of("executions", ids[0], "cancel"))
+        except AttuneError as error:
+            _tell(f"It could not be cancelled: {terminal.tame(error)}")
+        else:
+            _tell(f"Cancelling execution {ids[0]}. Press Ctrl+C again to leave without waiting.")
+
+    canceller = threading.Thread(target=cancel, daemon=True)
+
+    def on_signal(number: int, _: object) -> None:
+        nonlocal asked
+        if asked:
+            # Leaving must not lose the cancel that the first one asked for.
+            if canceller.is_alive():
+                canceller.join(1)
+            os._exit(128 + number)
+        asked = True
+        canceller.start()
+
+    # A closed terminal takes an embedded worker with it, and is no reason to stop a server's. `nohup` keeps its say.
+    hang_up = [signal.SIGHUP] if session.is_embedded and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []
+    previous = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM, *hang_up)}
+    try:
+        yield accepted
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _tell(text: str) -> None:
+    # Past the streams' locks, which the interrupted thread may hold.
+    with suppress(OSError):
+        os.write(2, f"{text}\n".encode())

@@ -1,0 +1,1 @@
+"""Talking to the API: `connection` for the command line, and `typed` for Python programs."""

@@ -1,0 +1,168 @@
+"""Requests to one server, with its refusals as exceptions and broken streams resumed."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import quote
+
+import httpx2
+
+from attune.model import jsontext
+from attune.model.caller import ENVIRONMENT_HEADER
+from attune.model.errors import AttuneError, NotFoundError, RefusedError, TooLargeError, UnreachableError, shorten
+from attune.model.execution import LARGEST_PAGE, UNFINISHED
+
+_WAIT_SECONDS = 30
+_TIMEOUT = httpx2.Timeout(_WAIT_SECONDS + 90, connect=10)
+
+
+def path_of(*parts: object) -> str:
+    """Each part stays one step of the path, whatever it holds."""
+    steps = [quote(str(part), safe="", errors="backslashreplace") for part in parts]
+    return "".join("/" + (step if step.strip(".") else step.replace(".", "%2E") or "%20") for step in steps)
+
+
+def http_client(
+    url: str, token: str, environment: str | None, socket: str | None = None, local: bool = False
+) -> httpx2.Client:
+    """A local server is reached past any proxy."""
+    headers = {"Authorization": f"Bearer {token}"} if (token := token.strip()) else {}
+    if environment:
+        headers[ENVIRONMENT_HEADER] = quote(environment, errors="backslashreplace")
+    if not (token.isascii() and token.isprintable()):
+        raise RefusedError("The token holds characters that no token has. Copy it again.")
+    try:
+        base = httpx2.URL(url.strip().rstrip("/").removesuffix("/api/v1") + "/api/v1")
+    except httpx2.InvalidURL:
+        base = httpx2.URL()
+    if base.scheme not in ("http", "https") or not base.host:
+        raise RefusedError(f"{shorten(url)!r} is not a server's URL, such as http://127.0.0.1:8750.")
+    # Loading the system's certificates takes longer than running an action, and plain HTTP has no use for them.
+    verify = base.scheme == "https"
+    transport = httpx2.HTTPTransport(uds=socket, verify=False) if local else None
+    return httpx2.Client(base_url=base, headers=headers, timeout=_TIMEOUT, transport=transport, verify=verify)
+
+
+class Connection:
+    patience = 60.0
+    """For how many seconds `wait` and `follow` try to get a broken connection back."""
+
+    def __init__(self, http: httpx2.Client) -> None:
+        self.http = http
+        self.answered = False
+
+    def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+        """`body` is sent as JSON, or as a tar archive if it is bytes."""
+        kind = "application/x-tar" if isinstance(body, bytes) else "application/json"
+        try:
+            content = body if body is None or isinstance(body, bytes) else jsontext.dump(body).encode()
+        except (TypeError, ValueError, RecursionError) as error:
+            raise RefusedError(f"The request cannot be sent as JSON: {error}") from None
+        jsontext.refuse_lone_surrogates(query, "The query")
+        params = {name: value for name, value in query.items() if value is not None}
+        with self._stream(method, path, content=content, params=params, headers={"Content-Type": kind}) as response:
+            try:
+                return json.loads(response.read())
+            except ValueError:
+                raise UnreachableError(f"What answers at {self.http.base_url} is not an Attune server.") from None
+
+    def executions(self, limit: int | None, **filters: Any) -> Iterator[dict[str, Any]]:
+        cursor = None
+        while limit is None or limit > 0:
+            page = self.call(
+                "GET", "/executions", limit=min(limit or LARGEST_PAGE, LARGEST_PAGE), cursor=cursor, **filters
+            )
+            yield from page["items"]
+            limit = limit and limit - len(page["items"])
+            if not (cursor := page["next"]):
+                return
+
+    def wait(self, key: int | str, seconds: float | None = None) -> dict[str, Any]:
+        """Gives the record once it has finished, or as it stands after `seconds`."""
+        until = time.monotonic() + (float("inf") if seconds is None else seconds)
+        outage = _Outage(self)
+        while True:
+            with outage.tolerated():
+                left = max(until - time.monotonic(), 0)
+                record: dict[str, Any] = self.call("GET", path_of("executions", key), wait=min(left, _WAIT_SECONDS))
+                if record["status"] not in UNFINISHED or time.monotonic() >= until:
+                    return record
+                outage.over()
+
+    def follow(self, key: int | str) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each event once, in order, up to and including `end`."""
+        position, outage = "", _Outage(self)
+        while True:
+            headers = {"Last-Event-ID": position} if position else {}
+            with (
+                outage.tolerated(),
+                self._stream("GET", path_of("executions", key, "logs"), headers=headers) as response,
+            ):
+                for event in httpx2.EventSource(response, max_event_size=None):
+                    outage.over()
+                    if event.data:
+                        position = event.id
+                        yield event.event, json.loads(event.data)
+                        if event.event == "end":
+                            return
+                outage.over()
+                raise UnreachableError("The server is shutting down.")
+
+    def download(self, key: int | str, name: str) -> Iterator[bytes]:
+        with self._stream("GET", path_of("executions", key, "files", name)) as response:
+            yield from response.iter_bytes()
+
+    def reconnect(self) -> None:
+        """Called after each failure that will be tried again."""
+
+    @contextmanager
+    def _stream(self, method: str, path: str, **options: Any) -> Iterator[httpx2.Response]:
+        try:
+            with self.http.stream(method, path, **options) as response:
+                if not response.is_success:
+                    raise _error_in(response)
+                self.answered = True
+                yield response
+        except httpx2.TransportError as error:
+            server = self.http.base_url.copy_with(path="", userinfo=b"")
+            unsent = isinstance(error, (httpx2.ConnectError, httpx2.ConnectTimeout))
+            doubt = "" if unsent or method == "GET" else " The request may have been carried out."
+            cause = str(error).rstrip(".") or type(error).__name__
+            raise UnreachableError(f"The server at {server} is out of reach: {cause}.{doubt}") from None
+
+
+class _Outage:
+    """A server that never answered is out of reach. One that did is given time to come back."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._since: float | None = None
+
+    def over(self) -> None:
+        self._since = None
+
+    @contextmanager
+    def tolerated(self) -> Iterator[None]:
+        try:
+            yield
+        except UnreachableError:
+            self._since = self._since or time.monotonic()
+            if not self._connection.answered or (lasted := time.monotonic() - self._since) > self._connection.patience:
+                raise
+            time.sleep(min(0.05 + lasted, 1))
+            self._connection.reconnect()
+
+
+def _error_in(response: httpx2.Response) -> AttuneError:
+    status = response.status_code
+    try:
+        detail = str(json.loads(response.read())["detail"])
+    except (ValueError, LookupError, TypeError):
+        return UnreachableError(
+            f"{response.url.host} answered {status} {response.reason_phrase}, and not as Attune does."
+        )
+    if status >= 500:
+        return (AttuneError if status == 500 else UnreachableError)(detail, status)
+    return {404: NotFoundError, 413: TooLargeError}.get(status, RefusedError)(detail, status)
