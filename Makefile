@@ -30,6 +30,7 @@ $(BIN)/pip:
 .venv/.installed: pyproject.toml requirements-dev.txt | $(BIN)/pip
 	@echo "Installing Attune into .venv"
 	@$(BIN)/pip install -q --disable-pip-version-check -c requirements-dev.txt -e .
+	@$(BIN)/python -m compileall -q src
 	@touch $@
 
 .venv/.developing: requirements-dev.txt | .venv/.installed

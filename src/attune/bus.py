@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 QUEUE = "queue"
-"""Work arrived, or a slot came free."""
+"""What can be placed has changed, other than by a submission or a finish in this process."""
 
 
 def assigned_to(incarnation: str) -> Hashable:
@@ -71,7 +71,7 @@ class Bus:
             bell.ring()
 
     def announce_end(self, execution_id: int) -> None:
-        for topic in QUEUE, progress_of(execution_id), end_of(execution_id):
+        for topic in progress_of(execution_id), end_of(execution_id):
             self.ring(topic)
 
     def ring_all(self) -> None:

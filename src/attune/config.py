@@ -5,6 +5,7 @@ import re
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,7 @@ class Settings:
     client: ClientSettings = field(default_factory=ClientSettings)
     limits: Limits = field(default_factory=Limits)
 
-    @property
+    @cached_property
     def artifacts_dir(self) -> Path:
         return self.home / os.path.expanduser(self.artifacts.base_dir)
 

@@ -40,10 +40,8 @@ class Keeper:
     def serve(self) -> None:
         """Ends the process, and never returns into the launcher's loop."""
         try:
-            os.setsid()
             wire.adopt_orphans()
             wake_on_message(self.worker)
-            self._tell(os.getpid())
             while self.connected:
                 order, descriptors = wire.receive(self.worker)
                 if not order:
@@ -61,6 +59,7 @@ class Keeper:
         deadline = time.monotonic() + timeout
         try:
             self.action = self._fork(descriptors) if self.forking else _spawn(descriptors)
+            wire.note_action(descriptors[0], self.action)
         except OSError as error:
             self._tell(f"{error.strerror}: {error.filename}" if error.filename else error.strerror)
             return

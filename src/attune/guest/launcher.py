@@ -19,6 +19,7 @@ def main() -> None:
     guarding = "--keep-processes" not in sys.argv
     if guarding:
         wire.adopt_orphans()
+    del os.environ["LD_BIND_NOW"]
     _reset_signals()
     wake_on_message(worker)
     python_action.prepare_interpreter()
@@ -26,6 +27,8 @@ def main() -> None:
     # A collection in a fork would write to, and so copy, every page that holds an object.
     gc.collect()
     gc.disable()
+    gc.freeze()
+    python_action.rehearse(sys.argv[1])
     gc.freeze()
 
     keepers: set[int] = set()

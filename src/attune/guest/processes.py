@@ -12,7 +12,7 @@ class Process:
         self.name = name.decode(errors="replace")
         # A process whose first thread has left shows as a zombie while its other threads run.
         self.alive = fields[0] not in b"ZX" or int(fields[17]) > 1
-        self.parent, self.group, self.session = map(int, fields[1:4])
+        self.parent, self.group = map(int, fields[1:3])
 
     def has_variable(self, assignment: bytes) -> bool:
         """Whether the process was started with NAME=VALUE in its environment."""

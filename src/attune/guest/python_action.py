@@ -14,6 +14,7 @@ from . import python_result, wire
 # Not the file's own name: an action called http.py must still be able to import http.
 _MODULE_NAME = "__action__"
 _MOST_ERROR_CHARACTERS = 8192
+_REHEARSALS = 20
 _CACHE_SUFFIX = f".{sys.implementation.cache_tag}.compiled"
 _ENVIRONMENT: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
 
@@ -23,19 +24,33 @@ def prepare_interpreter() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
 
+def rehearse(folder: str) -> None:
+    """Python rewrites code that has run a few times, and fills caches as it goes. Done here, before any fork,
+    that spares each action many page faults, which are most of what a short one costs."""
+    path = f"{folder}/rehearsal.py"
+    wire.write_private(path, b"def run(x):\n    return {'text': 'x', 'list': [x, 0.5]}\n")
+    for _ in range(_REHEARSALS):
+        _set_variables({})
+        _perform(marshal.loads(marshal.dumps((path, "run", {"x": 1}, [], 8, folder))), "/")
+    del sys.modules[_MODULE_NAME]
+
+
 def main(descriptors: list[int]) -> None:
     """Never returns into the keeper's loop."""
     code = 1
     try:
-        code = _run(descriptors)
+        call, variables, directory = _take_over(descriptors)
+        _set_variables(variables)
+        gc.enable()
+        code = _perform(call, directory)
     except BaseException:
         sys.__excepthook__(*sys.exc_info())
     finally:
         os._exit(code)
 
 
-def _run(descriptors: list[int]) -> int:
-    (path, function, parameters, search_path, depth, channel), _, directory = _take_over(descriptors)
+def _perform(call: tuple[str, str, dict[str, object], list[str], int, str], directory: str) -> int:
+    path, function, parameters, search_path, depth, channel = call
     pid = os.getpid()
     name = _MODULE_NAME if function else "__main__"
     module = sys.modules[name] = ModuleType(name)
@@ -71,12 +86,14 @@ def _take_over(descriptors: list[int]):  # type: ignore[no-untyped-def]
     os.setpgid(0, 0)
     # The `signal` module's wrapper builds enums, which a fresh fork pays for in page faults.
     _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
-    # The same as assigning to os.environ, without its layers.
-    for name, value in launch[1].items():
-        os.putenv(name, value)
-    _ENVIRONMENT.update(launch[1])
-    gc.enable()
     return launch
+
+
+def _set_variables(variables: dict[bytes, bytes]) -> None:
+    """The same as assigning to os.environ, without its layers."""
+    for name, value in variables.items():
+        os.putenv(name, value)
+    _ENVIRONMENT.update(variables)
 
 
 def _compiled(path: str) -> CodeType:
@@ -157,5 +174,5 @@ def _finalise(module: ModuleType) -> None:
     # Newest first, so a destructor still finds the modules that were imported before its object was made.
     while namespace:
         namespace.popitem()
-    # Until there has been a collection, everything of the action's is in the youngest generation.
-    gc.collect(2 if len(gc.get_objects(0)) < len(gc.get_objects()) - 1 else 0)
+    # A full collection also empties Python's free lists, at a page fault each; most actions never need one.
+    gc.collect(2 if gc.get_objects(1) or gc.get_objects(2) else 0)

@@ -2,6 +2,7 @@
 
 import _socket
 import ctypes
+import fcntl
 import os
 
 # Worker to launcher, with a socket: the kind of keeper to start on it.
@@ -28,6 +29,16 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def note_action(launch: int, pid: int) -> None:
+    """Leaves the action's ID on the launch's open file, which the worker shares. It needs the ID only if the
+    keeper is killed, and a message would wake it every time."""
+    fcntl.fcntl(launch, fcntl.F_SETOWN, pid)
+
+
+def noted_action(launch: int) -> int | None:
+    return fcntl.fcntl(launch, fcntl.F_GETOWN) or None
+
+
 def receive(connection: _socket.socket, flags: int = 0) -> tuple[bytes, list[int]]:
     """One message and its descriptors. An empty message means that the other side is gone."""
     try:
@@ -42,9 +53,12 @@ def read_all(descriptor: int) -> bytes:
 
 
 def write_private(path: str, data: bytes) -> None:
-    """Creates a file that only its owner can read. Plain descriptors cost a fresh fork far less than `open`."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
+    """Writes a file that only its owner can read. Plain descriptors cost a fresh fork far less than `open`."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
     try:
+        # After a truncation, even of nothing, ext4 sends the new content to the disk at once.
+        if os.lseek(descriptor, 0, os.SEEK_END):
+            os.ftruncate(descriptor, os.lseek(descriptor, 0, os.SEEK_SET))
         write_all(descriptor, data)
     finally:
         os.close(descriptor)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from attune.guest.wire import write_private
+from attune.isolation.workspace import Workspace
 from attune.model import jsontext
 from attune.model.errors import RefusedError, shorten
 from attune.model.limits import Limits
@@ -30,8 +31,11 @@ def install_tools(folder: Path) -> None:
 
 
 class Channel:
-    def __init__(self, folder: str, parameters: dict[str, Any], limits: Limits, log: Callable[[str], None]) -> None:
-        self.folder = folder
+    def __init__(
+        self, workspace: Workspace, parameters: dict[str, Any], limits: Limits, log: Callable[[str], None]
+    ) -> None:
+        self.folder = workspace.path
+        self._bell = workspace.bell
         self.values: dict[str, Any] = {}
         """What `action-set` was given."""
         self.failure: str | None = None
@@ -42,9 +46,8 @@ class Channel:
         self._values_size = 0
 
     def open_bell(self) -> int:
-        os.mkfifo(bell := f"{self.folder}/bell", 0o600)
         # Holding both ends means that a caller's leaving is never an end of file.
-        return os.open(bell, os.O_RDWR | os.O_NONBLOCK)
+        return os.open(self._bell, os.O_RDWR | os.O_NONBLOCK)
 
     def take(self, name: str) -> bytes | None:
         """The content of a file that the action left, unless that is past the limit on results."""

@@ -3,6 +3,7 @@
 import asyncio
 import marshal
 import os
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ class Host:
         self, directory: Path, incarnation: str, limits: Limits, kill_grace: float, passthrough_env: list[str]
     ) -> None:
         self.limits = limits
+        self._directory = directory
         self._kill_grace = kill_grace
         install_tools(directory / "bin")
         passed = {*_ALWAYS_PASSED, *passthrough_env}
@@ -73,7 +75,7 @@ class Host:
             except asyncio.CancelledError:
                 waiting = keeper.stop_action()
         if report is None:
-            await asyncio.to_thread(kill_strays, "ATTUNE_CHANNEL", workspace, keeper.pid)
+            await asyncio.to_thread(kill_strays, "ATTUNE_CHANNEL", workspace, wire.noted_action(descriptors[0]))
             raise KeeperLostError("The process that supervised the action was killed, so the action was stopped.")
         if isinstance(report, str):
             launcher.release(keeper)
@@ -106,7 +108,8 @@ class Host:
     def _launcher(self, keep_processes: bool) -> Launcher:
         launcher = self._launchers.get(keep_processes)
         if launcher is None or launcher.closed:
-            launcher = self._launchers[keep_processes] = Launcher(self._env[keep_processes], keep_processes)
+            scratch = tempfile.mkdtemp(prefix="launcher-", dir=self._directory)
+            launcher = self._launchers[keep_processes] = Launcher(self._env[keep_processes], scratch, keep_processes)
         return launcher
 
     def _encode(self, launch: Launch, channel: Channel) -> bytes:

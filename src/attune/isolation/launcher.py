@@ -28,7 +28,6 @@ class Keeper:
 
     def __init__(self, connection: socket.socket, kind: bytes) -> None:
         self.kind = kind
-        self.pid: int | None = None
         self.gone = False
         self.idle_since = 0.0
         self._connection = connection
@@ -66,9 +65,6 @@ class Keeper:
         except OSError:
             message = b""
         news = marshal.loads(message) if message else None
-        if isinstance(news, int):
-            self.pid = news
-            return
         if news is None:
             self.close()
         if self._report is not None:
@@ -80,17 +76,29 @@ class Keeper:
 
 
 class Launcher:
-    def __init__(self, env: dict[str, str], keep_processes: bool) -> None:
+    def __init__(self, env: dict[str, str], scratch: str, keep_processes: bool) -> None:
         self._connection, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._process = subprocess.Popen(
                 # Isolated, without site-packages, and unbuffered so that output is live.
-                [PYTHON, "-I", "-S", "-u", "-X", "utf8", _BOOT, *(["--keep-processes"] if keep_processes else [])],
+                [
+                    PYTHON,
+                    "-I",
+                    "-S",
+                    "-u",
+                    "-X",
+                    "utf8",
+                    _BOOT,
+                    scratch,
+                    *(["--keep-processes"] if keep_processes else []),
+                ],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                env=env,
+                # Otherwise each fork would look up again every C function that it is the first to call.
+                env=env | {"LD_BIND_NOW": "1"},
                 cwd="/",
-                # No terminal for an action to open, and none to pass it a Ctrl+C.
+                # No terminal for an action to open, and none to pass it a Ctrl+C. One session for all of them,
+                # since Linux may share out the processors by session, and busy actions must not crowd us out.
                 start_new_session=True,
             )
         self._idle: dict[bytes, list[Keeper]] = {wire.FORKING: [], wire.SPAWNING: []}

@@ -11,12 +11,12 @@ INCARNATION_VARIABLE = "ATTUNE_INCARNATION"
 _PATIENCE_SECONDS = 5
 
 
-def kill_strays(variable: str, value: str, session: int | None = None) -> None:
-    """Kills the processes that carry the variable or are in the session, and all that descend from them."""
+def kill_strays(variable: str, value: str, group: int | None = None) -> None:
+    """Kills the processes that carry the variable or are in the process group, and all that descend from them."""
     marker = f"{variable}={value}".encode()
     give_up = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < give_up:
-        marked = [each for each in processes.living() if each.session == session or each.has_variable(marker)]
+        marked = [each for each in processes.living() if group in (each.pid, each.group) or each.has_variable(marker)]
         pids = {each.pid for each in marked}
         # One that cleared its environment is still known by its ancestors.
         below = [each for root in marked if root.parent not in pids for each in processes.descendants(root.pid)]

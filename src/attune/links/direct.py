@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import AsyncIterator, Hashable
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -12,7 +13,6 @@ from attune.model.schema import with_defaults
 from attune.model.worker import Assignment, Registration
 from attune.store import executions, packs, transitions, workers
 from attune.store.database import Database
-from attune.store.tables import AnyRow
 
 _TICK_SECONDS = 5
 
@@ -42,9 +42,10 @@ class DirectLink:
 
     async def start(self) -> list[Assignment]:
         rows = await self._database.write(transitions.start_assigned, self._holder, self._registration.name)
-        for row in rows:
-            self._bus.ring(bus.progress_of(row.id))
-        return [_assignment(row) for row in rows]
+        assignments = [_assignment(row) for row in rows]
+        for each in assignments:
+            self._bus.ring(bus.progress_of(each.id))
+        return assignments
 
     def stop_signals(self) -> AsyncIterator[None]:
         return self._signals(bus.stops_for(self._holder))
@@ -84,7 +85,7 @@ def _withdraw(connection: Connection, holder: str) -> None:
     transitions.take_back_unstarted(connection, holder)
 
 
-def _assignment(row: AnyRow) -> Assignment:
+def _assignment(row: tuple[Any, ...]) -> Assignment:
     number, uuid, digest, parameters, context, request, given, definition, pack, config = row
     action, terms = packs.action_from(definition), json.loads(request)
     return Assignment(

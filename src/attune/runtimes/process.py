@@ -41,7 +41,7 @@ class ProcessRuntime(ABC):
     async def execute(self, context: ExecutionContext) -> ExecutionResult:
         began = time.monotonic()
         limits = context.isolation.limits
-        channel = Channel(context.workspace.path, context.parameters, limits, context.output.message)
+        channel = Channel(context.workspace, context.parameters, limits, context.output.message)
         capture = Capture(context.output, limits)
         try:
             ending = await context.isolation.run(self._launch(context), channel, capture)
@@ -116,7 +116,7 @@ def _interpret(ending: Ending, context: ExecutionContext, channel: Channel, capt
         capture.message(f"Still running as another user, and could not be killed: {_tally(ending.spared)}.")
     result = ExecutionResult(exit_code=ending.exit_code, stopped=ending.stopped)
     try:
-        if (returned := channel.take("result")) is not None:
+        if returned := channel.take("result"):
             result.result = jsontext.parse(returned.decode(), context.isolation.limits.depth, "The result")
         else:
             result.result = channel.values or capture.printed_result()

@@ -5,17 +5,22 @@ from sqlalchemy import Connection
 from attune import bus
 from attune.model.loops import outlasting_outages
 from attune.store import transitions, workers
-from attune.store.database import Database
+from attune.store.database import Database, Sequel
 
 _TICK_SECONDS = 5
 
 
 async def place_for_ever(database: Database, wakeups: bus.Bus) -> None:
+    def tell(holders: list[str]) -> None:
+        for holder in holders:
+            wakeups.ring(bus.assigned_to(holder))
+
+    # What this process submits or finishes needs neither a bell nor a commit of its own to be acted on.
+    database.sequel = Sequel(frozenset({transitions.submit, transitions.take_reports}), place, tell)
     with wakeups.listen(bus.QUEUE) as bell:
         while True:
             with outlasting_outages("Scheduling"):
-                for holder in await database.write(place):
-                    wakeups.ring(bus.assigned_to(holder))
+                tell(await database.write(place))
             await bell.wait(_TICK_SECONDS)
 
 

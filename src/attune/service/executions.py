@@ -88,6 +88,7 @@ class Executions:
             self._bus.ring(bus.stops_for(holder))
         else:
             self._bus.announce_end(target)
+            self._bus.ring(bus.QUEUE)
         return await self.get(caller, str(target), wait)
 
     async def page(
@@ -119,9 +120,7 @@ class Executions:
         return submissions[target].row(request) | {"reserved_for": self.reservation and self.reservation.incarnation}
 
     async def _insert(self, rows: list[dict[str, Any]]) -> list[int]:
-        ids = await self._database.write_with_others(transitions.submit, rows)
-        self._bus.ring(bus.QUEUE)
-        return ids
+        return await self._database.write_with_others(transitions.submit, rows)
 
     async def _accept(self, caller: Caller, rows: list[dict[str, Any]]) -> list[str]:
         """Stores them, and gives their records as they were at that moment."""

@@ -11,12 +11,11 @@ from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
-from sqlalchemy.exc import DBAPIError
 
 from attune.config import Settings
 from attune.model.errors import StorageError, UnreachableError
 from attune.store import schema
-from attune.store.sqlite import SqliteFile, path_of
+from attune.store.sqlite import FAILURES, SqliteFile, path_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,6 +35,15 @@ class _Write:
     error: Exception | None = None
 
 
+@dataclass(frozen=True)
+class Sequel:
+    """A change that is made in the same commit as any of the operations that it comes `after`."""
+
+    after: frozenset[Operation]
+    change: Callable[[Connection], Any]
+    on_commit: Callable[[Any], None]
+
+
 class Database:
     def __init__(self, settings: Settings, on_others_write: Callable[[], None]) -> None:
         self._file = SqliteFile(path_of(settings), settings.database.max_connections)
@@ -43,10 +51,11 @@ class Database:
             with self._file.turn():
                 self._connection = self._file.engine.connect()
                 schema.bring_up_to_date(self._connection, self._file)
-        except DBAPIError as error:
+        except FAILURES as error:
             raise self._file.explain(error) from None
         self._loop = asyncio.get_running_loop()
         self._on_others_write = on_others_write
+        self.sequel: Sequel | None = None
         self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
         self._readers = ThreadPoolExecutor(settings.database.max_connections, "attune-reader")
         self._seen = self._file.others_writes(self._connection)
@@ -61,7 +70,7 @@ class Database:
                 with self._file.engine.connect() as connection:
                     self._file.begin_read(connection)
                     return query(connection, *args, **kwargs)
-            except DBAPIError as error:
+            except FAILURES as error:
                 raise self._file.explain(error) from None
 
         return await self._loop.run_in_executor(self._readers, run)
@@ -114,8 +123,10 @@ class Database:
                     answers = operation(self._connection, [write.item for write in alike])
                     for write, answer in zip(alike, answers, strict=True):
                         write.answer = answer
+                sequel = self.sequel if self.sequel and not self.sequel.after.isdisjoint(by_operation) else None
+                outcome = sequel and sequel.change(self._connection)
         except Exception as caught:
-            error = self._file.explain(caught) if isinstance(caught, DBAPIError) else caught
+            error = self._file.explain(caught) if isinstance(caught, FAILURES) else caught
             outage = isinstance(error, UnreachableError) and not isinstance(error, StorageError)
             for write in writes:
                 if outage or len(writes) == 1:
@@ -123,6 +134,9 @@ class Database:
                 else:
                     # One bad row must not fail the others.
                     self._commit([write])
+        else:
+            if sequel:
+                self._loop.call_soon_threadsafe(sequel.on_commit, outcome)
 
     def _notice_others(self) -> None:
         # A failure here will show in the next read or write, where someone can be told.

@@ -14,6 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from attune.config import Settings
 from attune.model.errors import RefusedError, StorageError, UnreachableError
 
+FAILURES = (DBAPIError, sqlite3.Error)
 _PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PROTOCOL)
 
 
@@ -45,6 +46,7 @@ class SqliteFile:
             URL.create("sqlite", database=str(path)),
             pool_size=max_connections + 1,
             hide_parameters=True,
+            paramstyle="named",
             connect_args={"timeout": 10, "isolation_level": None, "check_same_thread": False},
         )
         event.listen(self.engine, "connect", _configure)
@@ -60,20 +62,22 @@ class SqliteFile:
 
     @staticmethod
     def begin_write(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        connection.connection.cursor().execute("BEGIN IMMEDIATE")
 
     @staticmethod
     def begin_read(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN")
+        connection.begin()
+        connection.connection.cursor().execute("BEGIN")
 
     @staticmethod
     def others_writes(connection: Connection) -> Any:
         """Changes whenever another connection has committed."""
         return connection.connection.cursor().execute("PRAGMA data_version").fetchall()
 
-    def explain(self, error: DBAPIError) -> UnreachableError:
-        passing = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF in _PASSING
-        return (UnreachableError if passing else StorageError)(f"The database {self.path} failed: {error.orig}.")
+    def explain(self, error: Exception) -> UnreachableError:
+        cause = getattr(error, "orig", error)
+        passing = getattr(cause, "sqlite_errorcode", 0) & 0xFF in _PASSING
+        return (UnreachableError if passing else StorageError)(f"The database {self.path} failed: {cause}.")
 
     def close(self) -> None:
         # The last connection to close makes a checkpoint.

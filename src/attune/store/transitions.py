@@ -1,20 +1,20 @@
 """Every change in an execution's life. Each is one guarded statement, so a late or repeated call changes nothing."""
 
-from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, and_, bindparam, case, func, insert, select, update
+from sqlalchemy import Connection, and_, bindparam, case, false, func, insert, or_, select, update
 
 from attune.model import jsontext
 from attune.model.clock import now, timestamp
 from attune.model.execution import Outcome, Report, cancelled_outcome
 from attune.store import files, workers
-from attune.store.tables import AnyRow, action, execution, pack_config, pack_version
+from attune.store.prepared import Prepared
+from attune.store.tables import action, execution, pack_config, pack_version
 
 c = execution.c
 _unfinished = c.finished.is_(None)
 _unstarted = and_(_unfinished, c.started.is_(None))
-_these = c.id.in_(bindparam("ids", expanding=True))
 _its_own = c.incarnation == bindparam("holder")
 
 
@@ -23,41 +23,47 @@ def _not_before(earlier: Any) -> Any:
     return case((earlier > bindparam("now"), earlier), else_=bindparam("now"))
 
 
-_INSERT = insert(execution).returning(c.uuid, c.id)
+_SUBMITTED = (
+    *("uuid", "environment_id", "user", "invoked", "pack", "action", "pack_digest", "runner_type", "rerun_of"),
+    *("reserved_for", "request", "given", "messages", "context", "parameters", "parameters_size"),
+)
+_INSERT = Prepared(insert(execution).values({name: bindparam(name) for name in _SUBMITTED}).returning(c.id))
 
 
 def submit(connection: Connection, batches: list[list[dict[str, Any]]]) -> list[list[int]]:
-    ids: dict[str, int] = dict(connection.execute(_INSERT, [row for batch in batches for row in batch]).all())
-    return [[ids[row["uuid"]] for row in batch] for batch in batches]
+    return [[_INSERT.rows(connection, **row)[0][0] for row in batch] for batch in batches]
 
 
-_NEXT_WAITING = (
-    select(c.id)
-    .where(
-        _unfinished,
-        c.incarnation.is_(None),
-        c.reserved_for.is_not_distinct_from(bindparam("reservation")),
-        c.environment_id == bindparam("environment"),
-        c.runner_type.in_(bindparam("runtimes", expanding=True)),
+@cache
+def _assign_among(runtimes: tuple[str, ...]) -> Prepared:
+    """A statement for each set of runtimes: a prepared one cannot take a list."""
+    waiting = (
+        select(c.id)
+        .where(
+            _unfinished,
+            c.incarnation.is_(None),
+            c.reserved_for.is_not_distinct_from(bindparam("reservation")),
+            c.environment_id == bindparam("environment"),
+            or_(false(), *(c.runner_type == name for name in runtimes)),
+        )
+        .order_by(c.id)
+        .limit(bindparam("count"))
     )
-    .order_by(c.id)
-    .limit(bindparam("count"))
-)
-_ASSIGN = update(execution).where(c.id.in_(_NEXT_WAITING)).values(incarnation=bindparam("holder"))
+    return Prepared(update(execution).where(c.id.in_(waiting)).values(incarnation=bindparam("holder")))
 
 
 def assign_oldest_waiting(
     connection: Connection, holder: str, environment: int, runtimes: list[str], reservation: str | None, count: int
 ) -> int:
-    values = {"environment": environment, "runtimes": runtimes, "reservation": reservation, "count": count}
-    return connection.execute(_ASSIGN, values | {"holder": holder}).rowcount
+    values = {"environment": environment, "holder": holder, "reservation": reservation, "count": count}
+    return _assign_among(tuple(runtimes)).change(connection, values)
 
 
 def take_back_unstarted(connection: Connection, holder: str) -> None:
     connection.execute(update(execution).where(_its_own, _unstarted).values(incarnation=None), {"holder": holder})
 
 
-_ASSIGNED = (
+_ASSIGNED = Prepared(
     select(
         *(c.id, c.uuid, c.pack_digest, c.parameters, c.context, c.request, c.given),
         action.c.definition.label("action"),
@@ -73,23 +79,26 @@ _ASSIGNED = (
     .outerjoin(pack_config, and_(pack_config.c.environment_id == c.environment_id, pack_config.c.ref == c.pack))
     .where(_its_own, _unstarted)
 )
-_START = update(execution).where(_its_own, _unstarted).values(started=_not_before(c.invoked), worker=bindparam("name"))
+_START = Prepared(
+    update(execution).where(_its_own, _unstarted).values(started=_not_before(c.invoked), worker=bindparam("name"))
+)
 
 
-def start_assigned(connection: Connection, holder: str, name: str) -> Sequence[AnyRow]:
-    if rows := connection.execute(_ASSIGNED, {"holder": holder}).all():
-        connection.execute(_START, {"holder": holder, "name": name, "now": timestamp(now())})
-    return sorted(rows, key=lambda row: row.id)
+def start_assigned(connection: Connection, holder: str, name: str) -> list[tuple[Any, ...]]:
+    if rows := _ASSIGNED.rows(connection, holder=holder):
+        _START.change(connection, {"holder": holder, "name": name, "now": timestamp(now())})
+    return sorted(rows)
 
 
-_RUNNING_AMONG = select(c.id, c.incarnation).where(_these, _unfinished, c.started.is_not(None))
+_RUNNING_ON = Prepared(select(c.id).where(_its_own, _unfinished, c.started.is_not(None)))
 _SET_MESSAGES = update(execution).where(c.id == bindparam("target"), _unfinished).values(messages=bindparam("text"))
 
 
 def take_reports(connection: Connection, reports: list[tuple[str, Report]]) -> list[bool]:
     """Each comes with the incarnation that sent it. False for one whose execution is no longer the sender's."""
-    holders: dict[int, str] = dict(connection.execute(_RUNNING_AMONG, {"ids": [r.id for _, r in reports]}).all())
-    accepted = [holders.get(report.id) == sender for sender, report in reports]
+    senders = {sender for sender, _ in reports}
+    held = {sender: {row[0] for row in _RUNNING_ON.rows(connection, holder=sender)} for sender in senders}
+    accepted = [report.id in held[sender] for sender, report in reports]
     taken = [report for (_, report), wanted in zip(reports, accepted, strict=True) if wanted]
     files.append(connection, taken)
     if messages := [{"target": each.id, "text": jsontext.dump(each.messages)} for each in taken if each.messages]:
@@ -98,7 +107,7 @@ def take_reports(connection: Connection, reports: list[tuple[str, Report]]) -> l
     return accepted
 
 
-_FINISH = (
+_FINISH = Prepared(
     update(execution)
     .where(c.id == bindparam("target"), _unfinished)
     .values(
@@ -106,6 +115,10 @@ _FINISH = (
         # A cancel that came too late did not cancel it.
         cancelled_by=case((bindparam("how") == "cancelled", c.cancelled_by)),
         stopped=bindparam("how"),
+        **{
+            name: bindparam(name)
+            for name in ("return_code", "result", "result_size", "error", "error_kind", "duration_ms")
+        },
     )
 )
 
@@ -128,7 +141,7 @@ def finish(connection: Connection, endings: list[tuple[int, Outcome]]) -> None:
         for target, outcome in endings
     ]
     if rows:
-        connection.execute(_FINISH, rows)
+        _FINISH.change(connection, *rows)
 
 
 def cancel(connection: Connection, target: int, user: str) -> str | None:

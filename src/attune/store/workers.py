@@ -9,6 +9,7 @@ from sqlalchemy import Connection, case, delete, exists, func, insert, select, u
 from attune.model import jsontext
 from attune.model.clock import now, timestamp
 from attune.model.worker import Registration
+from attune.store.prepared import Prepared
 from attune.store.tables import AnyRow, execution, incarnation, worker
 
 
@@ -33,14 +34,16 @@ _LOAD = (
     .scalar_subquery()
 )
 i = incarnation.c
-_INCARNATIONS = select(
-    *(i.id, worker.c.name, worker.c.environment_id, i.temporary, i.directory, i.slots),
-    *(i.heartbeat_interval, i.last_heartbeat, _LOAD, i.runtimes),
-).join_from(incarnation, worker)
+_INCARNATIONS = Prepared(
+    select(
+        *(i.id, worker.c.name, worker.c.environment_id, i.temporary, i.directory, i.slots),
+        *(i.heartbeat_interval, i.last_heartbeat, _LOAD, i.runtimes),
+    ).join_from(incarnation, worker)
+)
 
 
 def incarnations(connection: Connection) -> list[Incarnation]:
-    return [Incarnation(*row[:-1], json.loads(row.runtimes)) for row in connection.execute(_INCARNATIONS)]  # type: ignore[call-arg]
+    return [Incarnation(*row[:-1], json.loads(row[-1])) for row in _INCARNATIONS.rows(connection)]  # type: ignore[call-arg]
 
 
 def register(connection: Connection, environment: int, registration: Registration) -> None:

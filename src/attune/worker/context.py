@@ -12,6 +12,7 @@ from attune.model import jsontext
 from attune.model.variables import as_variables, variable_name
 from attune.model.worker import Assignment
 from attune.runtimes.base import ExecutionContext
+from attune.worker.pack_cache import path_below
 
 
 def prepare(
@@ -40,7 +41,7 @@ def prepare(
         working_dir=pack_dir / os.path.expanduser(assignment.working_dir) if assignment.working_dir else None,
         entry_point=action.function,
         code=action.code,
-        code_path=pack_dir / action.entry_point if action.entry_point else None,
+        code_path=path_below(pack_dir, action.entry_point) if action.entry_point else None,
         pack_dir=pack_dir,
         stdin=_as_input(assignment.parameters, action.stdin_format).encode() if action.stdin_format else None,
         keep_processes=assignment.keep_processes,

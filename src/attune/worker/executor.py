@@ -59,7 +59,7 @@ class Executor:
     async def _run(self) -> ExecutionResult:
         equipment, assignment = self._equipment, self._assignment
         pack_dir = await equipment.packs.folder(assignment.pack_digest)
-        self._workspace = equipment.workspaces.take(assignment.id)
+        self._workspace = equipment.workspaces.take()
         prepared = context.prepare(assignment, pack_dir, self._workspace, self._artifacts, equipment.host)
         runtime = equipment.registry.select(prepared)
         return await self._execute_in_time(runtime, prepared)
