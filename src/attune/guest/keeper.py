@@ -12,7 +12,7 @@ import signal
 import sys
 import time
 
-from . import processes, python_action, wire
+from . import processes, python_action, spawning, wire
 
 WAKING_SIGNALS = (int(signal.SIGCHLD), int(signal.SIGIO))
 # `exec > >(tee log)` leaves a process that needs a moment to pass on the last output.
@@ -58,7 +58,7 @@ class Keeper:
         timeout, grace, keep_processes, workspace = marshal.loads(order)
         deadline = time.monotonic() + timeout
         try:
-            self.action = self._fork(descriptors) if self.forking else _spawn(descriptors)
+            self.action = self._fork(descriptors) if self.forking else spawning.spawn(descriptors)
             wire.note_action(descriptors[0], self.action)
         except OSError as error:
             self._tell(f"{error.strerror}: {error.filename}" if error.filename else error.strerror)
@@ -146,20 +146,3 @@ class Keeper:
             self.worker.send(marshal.dumps(news, wire.MARSHAL_VERSION))  # type: ignore[arg-type]
         except OSError:
             self.connected = False
-
-
-def _spawn(descriptors: list[int]) -> int:
-    argv, environment, directory = marshal.loads(wire.read_all(descriptors[0]))
-    os.chdir(directory)
-    try:
-        return os.posix_spawn(
-            argv[0],
-            argv,
-            environment,
-            file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(descriptors[1:])],
-            setpgroup=0,
-            setsigmask=(),
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-        )
-    finally:
-        os.chdir("/")

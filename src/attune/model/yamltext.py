@@ -25,6 +25,9 @@ def load(data: bytes, source: str, depth: int) -> Any:
     try:
         return _Builder(yaml.parse(data, Loader=yaml.CSafeLoader), source, depth).document()
     except yaml.MarkedYAMLError as error:
+        # The parser reads ahead of us, and has a far larger limit of its own.
+        if "nesting depth" in str(error.problem):
+            raise jsontext.too_deep(source, depth) from None
         raise RefusedError(_describe(error, data, source)) from None
     except yaml.YAMLError:
         raise RefusedError(f"{source} is not UTF-8 text, or holds control characters. Save it as UTF-8.") from None

@@ -1,0 +1,44 @@
+"""Looks at /proc in its own way, so as not to trust the code under test."""
+
+from contextlib import suppress
+from pathlib import Path
+
+
+def _read(pid, name):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/{name}").read_bytes()
+    return b""
+
+
+def _all():
+    return [int(path.name) for path in Path("/proc").iterdir() if path.name.isdigit()]
+
+
+def status(pid):
+    return dict(line.split(":\t", 1) for line in _read(pid, "status").decode().splitlines() if ":\t" in line)
+
+
+def alive(pid):
+    return status(pid).get("State", "Z")[0] not in "ZX"
+
+
+def parent(pid):
+    return int(status(pid).get("PPid", 0))
+
+
+def survivors(record):
+    marker = f"ATTUNE_EXECUTION_UUID={record['uuid']}".encode()
+    return [pid for pid in _all() if marker in _read(pid, "environ")]
+
+
+def below(ancestor):
+    """Defunct ones too."""
+    parents = {pid: parent(pid) for pid in _all()}
+    family = [ancestor]
+    for pid in family:
+        family += [child for child, its_parent in parents.items() if its_parent == pid]
+    return family[1:]
+
+
+def peak_memory(pid):
+    return int(status(pid)["VmHWM"].split()[0]) * 1024

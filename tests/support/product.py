@@ -1,0 +1,155 @@
+"""The real command and the real server, on a home of their own."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from attune.packs import archive
+
+ROOT = Path(__file__).parent.parent.parent
+ATTUNE = str(Path(sys.executable).with_name("attune"))
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).lstrip("\n").encode())
+    return path
+
+
+def until(condition):
+    """For what sends no event, such as another process's death. The test's own timeout bounds it."""
+    while not (value := condition()):
+        time.sleep(0.01)
+    return value
+
+
+def need(program):
+    if not shutil.which(program):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+class Machine:
+    def __init__(self, folder):
+        self.folder = folder
+        self.home = folder / "home"
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("ATTUNE", "COLUMNS"))}
+        self.env["ATTUNE_HOME"] = str(self.home)
+        self._children = []
+
+    def write(self, name, content):
+        return write(self.folder / name, content)
+
+    def start(self, *arguments, env=None, **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        child = subprocess.Popen([ATTUNE, *map(str, arguments)], cwd=self.folder, env=self.env | (env or {}), **options)
+        self._children.append(child)
+        return child
+
+    def cli(self, *arguments, status=0, env=None, stdin=None):
+        child = self.start(*arguments, env=env, stdin=subprocess.PIPE)
+        raw, errors = child.communicate(stdin)
+        done = subprocess.CompletedProcess(arguments, child.returncode, raw.decode(errors="replace"), errors.decode())
+        done.raw = raw
+        assert done.returncode == status, done
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self.cli(*arguments, "--json", **options).stdout)
+
+    def refusal(self, *arguments, **options):
+        """The one message of a command that is refused."""
+        done = self.cli(*arguments, status=2, **options)
+        lines = [line for line in done.stderr.splitlines() if not line.startswith("Created a new")]
+        assert done.stdout == "" and len(lines) == 1 and lines[0].startswith("Error: "), done
+        return lines[0]
+
+    def pack(self, actions, ref="demo", manifest=""):
+        self.write(f"{ref}/pack.yaml", f"ref: {ref}\n{textwrap.dedent(manifest)}")
+        for name, content in actions.items():
+            self.write(f"{ref}/actions/{name}", content)
+        return ref
+
+    def serve(self, *arguments, **settings):
+        """A setting is named as in `worker__kill_grace=1`."""
+        env = {f"ATTUNE__{name.upper()}": str(value) for name, value in settings.items()}
+        with (self.folder / "server.log").open("ab") as log:
+            process = self.start("serve", "--json", *(arguments or ("--port", 0)), env=env, stderr=log)
+        return Server(self, process, json.loads(process.stdout.readline())["url"])
+
+    def close(self):
+        for child in self._children:
+            child.kill()
+            with child:
+                pass
+
+
+class Server:
+    def __init__(self, machine, process, url):
+        self.machine, self.process, self.url = machine, process, url
+        self.token = (machine.home / "admin.token").read_text().strip()
+        headers = {"Authorization": f"Bearer {self.token}"}
+        self.http = httpx2.Client(base_url=f"{url}/api/v1", headers=headers, timeout=200, trust_env=False)
+
+    def call(self, method, path, body=None, status=None, **params):
+        content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        reply = self.http.request(method, path, content=content, params=params)
+        assert reply.status_code == status if status else reply.is_success, reply.text
+        return reply.json()
+
+    def request_for(self, files, parameters=None, **fields):
+        """`files` is one script, by name, or the files of a pack's actions/ that make one action."""
+        if len(files) > 1 or next(iter(files)).endswith(".yaml"):
+            files = {"pack.yaml": "ref: demo"} | {f"actions/{name}": text for name, text in files.items()}
+        packed = {name: archive.PackFile(textwrap.dedent(text).lstrip("\n").encode()) for name, text in files.items()}
+        snapshot = self.call("POST", "/packs/snapshots", archive.build(packed))
+        (action,) = snapshot["actions"]
+        return {"action": action["ref"], "pack_digest": snapshot["digest"], "parameters": parameters, **fields}
+
+    def submit(self, files, parameters=None, **fields):
+        return self.call("POST", "/executions", self.request_for(files, parameters, **fields))
+
+    def run(self, files, parameters=None, **fields):
+        return self.wait(self.submit(files, parameters, **fields))
+
+    def shell(self, script, parameters=None, **fields):
+        return self.run({"action.sh": script}, parameters, **fields)
+
+    def python(self, source, parameters=None, **fields):
+        return self.run({"action.py": source}, parameters, **fields)
+
+    def get(self, record):
+        return self.call("GET", f"/executions/{record['id']}")
+
+    def wait(self, record):
+        return self.call("GET", f"/executions/{record['id']}", wait=190)
+
+    def cancel(self, record):
+        return self.call("POST", f"/executions/{record['id']}/cancel", wait=190)
+
+    def file(self, record, name="stdout.log"):
+        return self.http.get(f"/executions/{record['id']}/files/{name}").raise_for_status().content
+
+    def events(self, record, after=None):
+        headers = {"Last-Event-ID": after} if after else {}
+        with self.http.sse(f"/executions/{record['id']}/logs", headers=headers, max_event_size=None) as events:
+            yield from (event for event in events if event.data)
+
+    def first_line(self, record):
+        """Waits until the action has printed one."""
+        text = ""
+        for event in self.events(record):
+            if event.event == "stdout" and "\n" in (text := text + event.json()["text"]):
+                return text.partition("\n")[0]
+        raise AssertionError(self.get(record))
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait() == 0

@@ -1,0 +1,58 @@
+"""As a newcomer gets it: outside the checkout, from a wheel or a git URL, and through `make demo`."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.product import ROOT, need
+
+
+def call(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_elsewhere_it_runs_the_examples(machine, source):
+    need("git")
+    copy, venv = machine.folder / "copy", machine.folder / "venv"
+    shutil.copytree(ROOT / "src", copy / "src")
+    for name in "pyproject.toml", "README.md", ".gitignore":
+        shutil.copy(ROOT / name, copy)
+    pip = [sys.executable, "-m", "pip", "-q", "--disable-pip-version-check"]
+    if source == "wheel":
+        call(*pip, "wheel", "--no-deps", "-w", machine.folder, copy)
+        (package,) = machine.folder.glob("*.whl")
+    else:
+        git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
+        for step in ["init", "-q"], ["add", "."], ["commit", "-qm", "Copy"]:
+            call(*git, *step, cwd=copy)
+        package = f"git+file://{copy}"
+    call(sys.executable, "-m", "venv", "--without-pip", venv)
+    call(*pip, "--python", venv / "bin/python", "install", "--no-compile", "-c", ROOT / "requirements-dev.txt", package)
+    shutil.rmtree(copy)
+
+    def run(*arguments):
+        return json.loads(call(venv / "bin/attune", "run", *arguments, "--json", env=machine.env, cwd=machine.folder))
+
+    assert run(ROOT / "examples/add.py", "x=1", "y=2")["result"] == 3
+    assert run(ROOT / "examples/hello.sh", "name=World")["files"] == ["stdout.log"]
+    assert run("core.shell", "cmd=action-set a=1")["result"] == {"a": "1"}
+    need("node")
+    assert run(machine.write("a.js", "exports.run = () => 1"))["result"] == 1
+
+
+def test_the_demo_runs_each_language(machine):
+    need("node")
+    call(ROOT / "scripts/demo", env=os.environ | {"DEMO_HOME": str(machine.home)})
+    records = {record["action"]: record for record in machine.json("list")}
+    assert {record["status"] for record in records.values()} == {"succeeded"}
+    assert records["ops.log_summary"]["result"]["top_errors"] == {
+        "upstream timed out after N ms": 3,
+        "order N has no address": 1,
+    }
+    assert "largest.tsv" in records["ops.disk_report"]["files"]
+    assert records["ops.http_check"]["result"]["status"] == 200

@@ -1,0 +1,52 @@
+"""Files as Windows and people save them work as clean ones do, or get a message that names the cause."""
+
+import codecs
+
+import pytest
+
+from support.product import need
+
+SAVINGS = {
+    "bom": lambda text: codecs.BOM_UTF8 + text.encode(),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "both": lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
+}
+SCRIPTS = {
+    "sh": '#!/bin/bash\nif true; then\n  echo "[\\"é\\", \\"$PARAM_X\\"]"\nfi\n',
+    "py": '#!/usr/bin/env python3\ndef run(x):\n    return ["é", x]\n',
+    "js": '#!/usr/bin/env node\nexports.run = ({x}) =>\n  ["é", x];\n',
+    "mjs": '#!/usr/bin/env node\nexport const run = ({x}) =>\n  ["é", x];\n',
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+@pytest.mark.parametrize("ending", SCRIPTS)
+def test_a_script_with_no_execute_bit_in_a_path_with_accents_and_spaces(server, ending, saving):
+    need("node" if "js" in ending else "bash")
+    path = server.machine.write(f"Mes répertoires/mon été {saving}.{ending}", SAVINGS[saving](SCRIPTS[ending]))
+    record = server.machine.json("run", path, "x=a")
+    assert (record["action"], record["result"]) == (f"script.mon_été_{saving}", ["é", "a"])
+
+
+@pytest.mark.parametrize("save", [*SAVINGS.values(), lambda text: text.encode("utf-16")], ids=[*SAVINGS, "utf-16"])
+def test_yaml_and_json_of_every_kind(machine, save):
+    machine.env["ATTUNE_HOME"] = str(machine.folder / "chez Zoé")
+    machine.write("chez Zoé/config.yml", save("worker:\n  name: wörker\n"))
+    machine.write("mon pâck/pack.yml", save("ref: demo\n"))
+    action = 'runner_type: shell\nparameters:\n  x:\n    default: é\n  y: {}\ncode: |\n  . "$ATTUNE_PACK_DIR/lib/common.sh"\n  action-set x=$PARAM_X y="$PARAM_Y" z=$Z\n'
+    machine.write("mon pâck/actions/a.yml", save(action))
+    machine.write("mon pâck/lib/common.sh", SAVINGS["both"]("Z=1\n"))
+    for name, text in ("values.yml", "y: 😀 ü\n"), ("values.json", '{\n\t"y": "\\ud83d\\ude00 ü"\n}\n'):
+        record = machine.json("run", "a", "--pack", "mon pâck", "--params", machine.write(name, save(text)))
+        assert (record["worker"], record["result"]) == ("wörker", {"x": "é", "y": "😀 ü", "z": "1"})
+
+
+def test_what_cannot_be_read_says_how_to_save_it(machine):
+    assert "UTF-16" in machine.refusal("run", machine.write("a.sh", "echo\n".encode("utf-16")))
+    latin = machine.write("v.yaml", "message: é\n".encode("latin-1"))
+    assert f"{latin} is not UTF-8" in machine.refusal("run", "core.echo", "--params", latin)
+
+
+def test_a_locale_that_is_not_utf8_changes_nothing(machine):
+    machine.write("é.py", "def run(x):\n    print(x)")
+    assert machine.cli("run", "é.py", "x=ü€", env={"LC_ALL": "C", "LANG": "C"}).stdout == "ü€\n"
