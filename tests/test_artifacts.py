@@ -1,8 +1,6 @@
 import os
 import random
 import shutil
-import sqlite3
-from contextlib import closing
 
 ATTACH = 'echo out; echo err >&2; echo data >"$ATTUNE_FILES_DIR/report.txt"; action-set a=1'
 NAMED = {"ATTUNE__WORKER__NAME": "w"}
@@ -13,11 +11,6 @@ def run_shell(machine, script, status=0, **settings):
     return machine.json("run", "core.shell", f"cmd={script}", status=status, env=env)
 
 
-def sql(machine, statement):
-    with closing(sqlite3.connect(machine.home / "attune.db")) as database, database:
-        return database.execute(statement).fetchall()
-
-
 def test_artifacts_are_on_the_workers_disk_and_in_the_store_for_a_failed_run_too(machine):
     record = run_shell(machine, f"{ATTACH}; exit 1", status=1)
     folder = machine.home / "artifacts/w/execution_1"
@@ -25,7 +18,7 @@ def test_artifacts_are_on_the_workers_disk_and_in_the_store_for_a_failed_run_too
         "stdout.log": "out\n", "stderr.log": "err\n", "report.txt": "data\n", "result.json": '{"a":"1"}'
     }  # fmt: skip
     assert record["files"] == ["report.txt", "stderr.log", "stdout.log"]
-    assert sql(machine, "SELECT min(path) FROM segment") == [(f"actions/{record['uuid']}/report.txt",)]
+    assert machine.sql("SELECT min(path) FROM segment") == [(f"actions/{record['uuid']}/report.txt",)]
     shutil.rmtree(folder)
     assert machine.cli("files", 1, "report.txt").stdout == "data\n"
     assert machine.json("files", 1)[0] == {"name": "report.txt", "size": 5}
@@ -37,7 +30,7 @@ def test_a_file_of_many_segments_is_saved_whole_and_a_wrong_name_spoils_nothing(
     machine.cli("files", 1, "blob", "-o", "copy")
     assert "Did you mean 'blob'?" in machine.refusal("files", 1, "blub", "-o", "copy")
     assert (machine.folder / "copy").read_bytes() == data
-    sql(machine, 'DELETE FROM segment WHERE "offset" = 0')
+    machine.sql('DELETE FROM segment WHERE "offset" = 0')
     assert "damaged" in machine.cli("files", 1, "blob", status=3).stderr
 
 
@@ -83,7 +76,7 @@ def test_a_spool_that_cannot_be_written_is_an_io_error(machine):
 
 def test_a_database_that_takes_no_files_is_a_database_error_and_the_record_still_ends(machine):
     machine.cli("list")
-    sql(machine, "CREATE TRIGGER full BEFORE INSERT ON segment BEGIN SELECT RAISE(ABORT, 'no room'); END")
+    machine.sql("CREATE TRIGGER full BEFORE INSERT ON segment BEGIN SELECT RAISE(ABORT, 'no room'); END")
     record = run_shell(machine, ATTACH, status=1)
     assert (record["error_kind"], record["return_code"], record["files"]) == ("database", 0, [])
     assert (machine.home / "artifacts/w/execution_1/report.txt").exists()
@@ -96,7 +89,7 @@ def test_deleting_one_executions_files_keeps_its_record_and_the_others(machine):
     record = machine.json("show", 1)
     assert (record["files"], record["result"]) == ([], {"a": "1"}) and "deleted by" in record["messages"][0]["text"]
     assert os.listdir(machine.home / "artifacts/w") == ["execution_2"]
-    assert sql(machine, "SELECT count(*) FROM segment") == [(3,)]
+    assert machine.sql("SELECT count(*) FROM segment") == [(3,)]
 
 
 def test_the_files_of_a_running_execution_are_neither_deleted_nor_pruned(machine):
@@ -111,8 +104,8 @@ def test_the_files_of_a_running_execution_are_neither_deleted_nor_pruned(machine
 def test_old_artifacts_go_by_themselves_and_young_ones_stay(machine):
     for _ in range(2):
         run_shell(machine, ATTACH)
-    sql(machine, "UPDATE execution SET finished = '2001-01-01T00:00:00.000000Z' WHERE id = 1")
-    sql(machine, "UPDATE file SET stored = '2001-01-01T00:00:00.000000Z' WHERE execution_id = 1")
+    machine.sql("UPDATE execution SET finished = '2001-01-01T00:00:00.000000Z' WHERE id = 1")
+    machine.sql("UPDATE file SET stored = '2001-01-01T00:00:00.000000Z' WHERE execution_id = 1")
     stranger = machine.write("home/artifacts/w/not-ours/file", "").parent
     for path in machine.home / "artifacts/w/execution_1", stranger, machine.home / "last-upkeep":
         os.utime(path, (0, 0))

@@ -26,10 +26,20 @@ def test_the_smallest_python_action_leaves_a_whole_record(machine):
     varying = {name: record.pop(name) for name in ("uuid", "environment_uuid", "pack_digest", "worker", "duration_ms")}
     times = [record.pop(name) for name in ("invoked", "started", "finished")]
     assert record == {
-        "id": 1, "environment": "default", "action": "script.add", "parameters": {"x": 1, "y": 2}, "context": {},
+        "id": 1,
+        "environment": "default",
+        "action": "script.add",
+        "parameters": {"x": 1, "y": 2},
+        "context": {},
         "request": {"on": None, "labels": {}, "prefer": {}, "timeout": 300, "priority": 0, "retries": 0},
-        "user": getpass.getuser(), "status": "succeeded", "return_code": 0, "result": 3,
-        "messages": [], "files": [], "omitted": [], "attempt": 1,
+        "user": getpass.getuser(),
+        "status": "succeeded",
+        "return_code": 0,
+        "result": 3,
+        "messages": [],
+        "files": [],
+        "omitted": [],
+        "attempt": 1,
         **dict.fromkeys(
             ("error", "error_kind", "waiting_for", "cancelled_by", "retry_of", "rerun_of", "parent", "operation")
         ),

@@ -110,8 +110,8 @@ async def run(a, b: int, c: "list[str] | None" = None, *, d: Literal["x", "y"] =
 
 
 def test_a_whole_object_schema_means_the_same_as_one_for_each_name():
-    each = "parameters: {type: {type: string, required: true}, n: {type: integer, minimum: 1}}"
-    whole = "parameters: {type: object, required: [type], properties: {type: {type: string}, n: {type: integer, minimum: 1}}}"
+    each = "parameters: {type: {type: string, required: true}, n: {minimum: 1}}"
+    whole = "parameters: {type: object, required: [type], properties: {type: {type: string}, n: {minimum: 1}}}"
     first, second = (read({"a.yaml": text, "a.sh": ""}).actions["demo.a"].parameters for text in (each, whole))
     assert first == second and first["required"] == ["type"]
 

@@ -162,12 +162,13 @@ def test_an_execution_inherits_nothing_from_the_one_before(server):
     source = """
         import builtins, os, random
         def run():
-            found = [hasattr(builtins, "left"), "LEFT" in os.environ, os.listdir(), os.listdir(os.environ["ATTUNE_FILES_DIR"])]
+            found = [hasattr(builtins, "left"), "LEFT" in os.environ, os.listdir()]
+            open("left", "w")
             builtins.left = os.environ["LEFT"] = "behind"
             return [found, os.getcwd(), random.random()]
     """
     results = [server.python(source)["result"] for _ in range(3)]
-    assert [result[0] for result in results] == [[False, False, [], []]] * 3
+    assert [result[0] for result in results] == [[False, False, []]] * 3
     assert len({result[1] for result in results}) == len({result[2] for result in results}) == 3
 
 
@@ -181,7 +182,8 @@ def test_an_action_sees_none_of_the_services_libraries_or_descriptors(server):
     source = """
         import importlib.util, os
         def run():
-            return [[name for name in ("attune", "sqlalchemy", "yaml") if importlib.util.find_spec(name)], os.listdir("/proc/self/fd")]
+            found = [name for name in ("attune", "sqlalchemy", "yaml") if importlib.util.find_spec(name)]
+            return [found, os.listdir("/proc/self/fd")]
     """
     libraries, descriptors = server.python(source)["result"]
     assert libraries == [] and sorted(descriptors) == ["0", "1", "2", "3"]

@@ -68,7 +68,7 @@ def with_plugins(machine):
     machine.write("site/plugins-1.dist-info/METADATA", "Name: plugins\nVersion: 1\n")
     machine.write(
         "site/plugins-1.dist-info/entry_points.txt",
-        "[attune.runtimes]\ndash = plugins:Dash\nbare = plugins:Bare\nabsent = plugins:Absent\nbroken = plugins:Nothing\n",
+        "[attune.runtimes]\ndash=plugins:Dash\nbare=plugins:Bare\nabsent=plugins:Absent\nbroken=plugins:Nothing\n",
     )
     machine.env["PYTHONPATH"] = str(machine.folder / "site")
     return machine
@@ -206,7 +206,7 @@ def test_a_tool_that_is_misused_fails_the_script_with_the_reason(server):
         ("from subprocess import run\nrun(['echo', '[2]'])", [2]),
         ("def run(x): return x\nif __name__ == '__main__':\n    raise SystemExit(9)", 1),
         (
-            "import multiprocessing\ndef twice(n): return 2 * n\ndef run(x):\n    with multiprocessing.Pool(2) as p: return p.map(twice, [x])",
+            "from multiprocessing import Pool\ndef twice(n): return 2 * n\ndef run(x): return Pool(2).map(twice, [x])",
             [2],
         ),
     ],

@@ -11,6 +11,16 @@ SAVINGS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "both": lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
 }
+ACTION = """\
+runner_type: shell
+parameters:
+  x:
+    default: é
+  y: {}
+code: |
+  . "$ATTUNE_PACK_DIR/lib/common.sh"
+  action-set x=$PARAM_X y="$PARAM_Y" z=$Z
+"""
 SCRIPTS = {
     "sh": '#!/bin/bash\nif true; then\n  echo "[\\"é\\", \\"$PARAM_X\\"]"\nfi\n',
     "py": '#!/usr/bin/env python3\ndef run(x):\n    return ["é", x]\n',
@@ -33,8 +43,7 @@ def test_yaml_and_json_of_every_kind(machine, save):
     machine.env["ATTUNE_HOME"] = str(machine.folder / "chez Zoé")
     machine.write("chez Zoé/config.yml", save("worker:\n  name: wörker\n"))
     machine.write("mon pâck/pack.yml", save("ref: demo\n"))
-    action = 'runner_type: shell\nparameters:\n  x:\n    default: é\n  y: {}\ncode: |\n  . "$ATTUNE_PACK_DIR/lib/common.sh"\n  action-set x=$PARAM_X y="$PARAM_Y" z=$Z\n'
-    machine.write("mon pâck/actions/a.yml", save(action))
+    machine.write("mon pâck/actions/a.yml", save(ACTION))
     machine.write("mon pâck/lib/common.sh", SAVINGS["both"]("Z=1\n"))
     for name, text in ("values.yml", "y: 😀 ü\n"), ("values.json", '{\n\t"y": "\\ud83d\\ude00 ü"\n}\n'):
         record = machine.json("run", "a", "--pack", "mon pâck", "--params", machine.write(name, save(text)))

@@ -30,11 +30,6 @@ def on_database(machine, scenario):
     asyncio.run(main())
 
 
-def sql(machine, statement):
-    with closing(sqlite3.connect(machine.home / "attune.db")) as database, database:
-        return database.execute(statement).fetchall()
-
-
 async def start_all(database, holder):
     await database.write(transitions.assign_oldest_waiting, holder, 1, ["python"], None, 10)
     return [row[0] for row in await database.write(transitions.start_assigned, holder, "worker")]
@@ -50,15 +45,15 @@ def test_the_migrations_build_the_declared_schema(machine):
     tables.metadata.create_all(engine := sqlalchemy.create_engine(f"sqlite:///{machine.folder}/declared.db"))
     engine.dispose()
     assert definitions(machine.home / "attune.db") == definitions(machine.folder / "declared.db")
-    assert sql(machine, "SELECT * FROM alembic_version") == [(tables.REVISION,)]
-    assert sql(machine, "PRAGMA journal_mode") == [("wal",)]
+    assert machine.sql("SELECT * FROM alembic_version") == [(tables.REVISION,)]
+    assert machine.sql("PRAGMA journal_mode") == [("wal",)]
 
 
 def test_a_newer_or_a_foreign_database_is_refused(machine):
     machine.cli("list")
-    sql(machine, "UPDATE alembic_version SET version_num = '9999'")
+    machine.sql("UPDATE alembic_version SET version_num = '9999'")
     assert "newer release" in machine.refusal("list")
-    sql(machine, "DROP TABLE alembic_version")
+    machine.sql("DROP TABLE alembic_version")
     assert "another program's" in machine.refusal("list")
 
 
@@ -68,7 +63,7 @@ def test_a_newer_or_a_foreign_database_is_refused(machine):
 )
 def test_the_database_refuses_a_record_that_would_lie(queued, change):
     with pytest.raises(sqlite3.DatabaseError, match=r"generated column|CHECK constraint"):
-        sql(queued, f"UPDATE execution SET {change}")
+        queued.sql(f"UPDATE execution SET {change}")
 
 
 def test_a_record_starts_once_and_finishes_once_and_only_for_its_holder(queued):
@@ -87,7 +82,7 @@ def test_a_record_starts_once_and_finishes_once_and_only_for_its_holder(queued):
         await database.write(transitions.retire_worker, "a", "gone")
 
     on_database(queued, scenario)
-    assert sql(queued, "SELECT status, return_code, cancelled_by FROM execution") == [
+    assert queued.sql("SELECT status, return_code, cancelled_by FROM execution") == [
         ("succeeded", 0, None),
         ("abandoned", None, None),
     ]
@@ -106,7 +101,7 @@ def test_one_bad_write_does_not_fail_those_that_share_its_commit(queued):
         assert "known_stop" in str(bad) and good is True
 
     on_database(queued, scenario)
-    assert sql(queued, "SELECT status FROM execution") == [("running",), ("succeeded",)]
+    assert queued.sql("SELECT status FROM execution") == [("running",), ("succeeded",)]
 
 
 def test_a_file_is_listed_only_when_whole_and_a_piece_may_be_sent_again(queued):

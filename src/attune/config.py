@@ -142,7 +142,7 @@ def _merge(section: dict[str, Any], given: dict[str, Any]) -> None:
 
 def _checked(document: dict[str, Any], source: str) -> dict[str, Any]:
     """A setting or a section that is left empty keeps its default."""
-    from attune.model.schema import Checker, closed
+    from attune.model.schema import Checker, closed, without_nulls
 
     sections = {
         name: closed({each.name: dict(each.metadata) or _COUNT for each in fields(section)})
@@ -150,19 +150,11 @@ def _checked(document: dict[str, Any], source: str) -> dict[str, Any]:
     }
     # Deeper than this, a value would exhaust Python's stack before it met the limit.
     sections["limits"]["properties"]["depth"] = _COUNT | {"maximum": 200}
-    values = _without_nulls(typed(document, closed(sections), _DEPTH))
+    values = without_nulls(typed(document, closed(sections), _DEPTH), closed(sections))
     if isinstance(limits := values.get("limits"), dict):
         limits.update({name: _size(value) for name, value in limits.items() if name.endswith("_size")})
     Checker(closed(sections), "setting").check(values, source)
     return values
-
-
-def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: _without_nulls(value) if isinstance(value, dict) else value
-        for key, value in values.items()
-        if value is not None
-    }
 
 
 def _size(value: Any) -> Any:

@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import textwrap
 import time
+from contextlib import closing
 from pathlib import Path
 
 import httpx2
@@ -70,6 +72,10 @@ class Machine:
         lines = [line for line in done.stderr.splitlines() if not line.startswith("Created a new")]
         assert done.stdout == "" and len(lines) == 1 and lines[0].startswith("Error: "), done
         return lines[0]
+
+    def sql(self, statement):
+        with closing(sqlite3.connect(self.home / "attune.db")) as database, database:
+            return database.execute(statement).fetchall()
 
     def pack(self, actions, ref="demo", manifest=""):
         self.write(f"{ref}/pack.yaml", f"ref: {ref}\n{textwrap.dedent(manifest)}")

@@ -19,9 +19,15 @@ _TIMEOUT = httpx2.Timeout(_WAIT_SECONDS + 90, connect=10)
 
 
 def path_of(*parts: object) -> str:
-    """Each part stays one step of the path, whatever it holds."""
-    steps = [quote(str(part), safe="", errors="backslashreplace") for part in parts]
-    return "".join("/" + (step if step.strip(".") else step.replace(".", "%2E") or "%20") for step in steps)
+    """Each part stays one step of the path. A server decodes before it routes, so an escaped `/` would not."""
+    for part in map(str, parts):
+        if not part or "/" in part:
+            raise NotFoundError(f"{shorten(part)!r} is not the name or ID of anything.")
+    return "".join(_step(str(part)) for part in parts)
+
+
+def _step(text: str) -> str:
+    return "/" + (quote(text, safe="", errors="backslashreplace") if text.strip(".") else text.replace(".", "%2E"))
 
 
 def http_client(
@@ -111,7 +117,7 @@ class Connection:
                 raise UnreachableError("The server is shutting down.")
 
     def download(self, key: int | str, name: str) -> Iterator[bytes]:
-        with self._stream("GET", path_of("executions", key, "files", name)) as response:
+        with self._stream("GET", path_of("executions", key, "files") + _step(name)) as response:
             yield from response.iter_bytes()
 
     def reconnect(self) -> None:

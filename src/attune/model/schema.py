@@ -25,6 +25,16 @@ def closed(properties: dict[str, Any], required: list[str] | None = None) -> Sch
     return schema | {"required": required} if required else schema
 
 
+def without_nulls(values: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """A known key that is left empty counts as not given. An unknown one stays, for the check to name."""
+    known = schema.get("properties", {})
+    return {
+        key: without_nulls(value, known[key]) if key in known and isinstance(value, dict) else value
+        for key, value in values.items()
+        if value is not None or key not in known
+    }
+
+
 def with_defaults(values: Any, schema: Any) -> Any:
     """Fills in what is missing, at any depth. Leaves `values` as it was."""
     if not isinstance(schema, dict):

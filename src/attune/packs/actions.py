@@ -13,7 +13,7 @@ from attune.model.action import LONGEST_TIMEOUT, RUNNER_BY_SUFFIX, RUNTIME_ENTRY
 from attune.model.errors import RefusedError, nearest
 from attune.model.limits import Limits
 from attune.model.scalars import typed
-from attune.model.schema import Checker, closed
+from attune.model.schema import Checker, closed, without_nulls
 from attune.packs.archive import Files
 from attune.packs.parameters import ANYTHING, has_secret, read_schema
 from attune.packs.signature import read_signature
@@ -83,7 +83,7 @@ class ActionReader:
         source = self.shown(path)
         document = yamltext.load_mapping(self._files[path].data, source, self._limits.depth)
         declared = document.pop("parameters", None)
-        keys = {key: value for key, value in typed(document, _KEYS).items() if value is not None}
+        keys = without_nulls(typed(document, _KEYS), _KEYS)
         Checker(_KEYS, "key").check(keys, source)
         if not _NAME.fullmatch(keys.setdefault("name", name_for(path))):
             raise RefusedError(f"{source}: the name {keys['name']!r} may hold only letters, digits, `_`, `-` and `.`.")

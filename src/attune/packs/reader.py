@@ -10,7 +10,7 @@ from attune.model.action import Action, Pack, PackVersion
 from attune.model.errors import RefusedError
 from attune.model.limits import Limits
 from attune.model.scalars import typed
-from attune.model.schema import Checker, closed
+from attune.model.schema import Checker, closed, without_nulls
 from attune.packs import archive
 from attune.packs.actions import ActionReader, runner_for
 from attune.packs.archive import Files, PackFile
@@ -65,7 +65,7 @@ def _read_manifest(files: Files, manifest: str, origin: str, limits: Limits) -> 
     source = posixpath.join(origin, manifest)
     document = yamltext.load_mapping(files[manifest].data, source, limits.depth)
     config = document.pop("config", None)
-    keys = {key: value for key, value in typed(document, _KEYS).items() if value is not None}
+    keys = without_nulls(typed(document, _KEYS), _KEYS)
     Checker(_KEYS, "key").check(keys, source)
     if not REF.fullmatch(keys["ref"]):
         raise RefusedError(f"{source}: the ref {keys['ref']!r} may hold only letters, digits, `_` and `-`.")
