@@ -122,6 +122,8 @@ def test_a_whole_object_schema_means_the_same_as_one_for_each_name():
         ("timeout: [1", "line 2, column 1: not valid YAML"),
         ("env:\n\tA: b", "Indent with spaces"),
         ("timeout: 1\ntimeout: 2", "line 2: 'timeout' is given twice"),
+        ("name:\N{NO-BREAK SPACE}a\ntimeout: 1", "no-break space"),
+        ("```yaml\nname: a\n```", "Markdown fence"),
         ("timout: 1", "Did you mean 'timeout'?"),
         ("timeout: soon", "'timeout' must be a number"),
         ("runner_type: pyhton", "Did you mean 'python'?"),

@@ -80,6 +80,11 @@ def test_a_shell_gets_strings_as_they_are_null_as_empty_and_the_rest_as_json(ser
     assert server.file(record).decode() == 'é||true|[1,"é"]|1.5\n'
 
 
+def test_a_whole_number_written_with_a_point_arrives_as_an_integer(server):
+    action = {"a.yaml": "parameters: {port: {type: integer}}", "a.sh": "echo $PARAM_PORT"}
+    assert server.file(server.run(action, {"port": 80.0})) == b"80\n"
+
+
 def test_defaults_are_merged_at_any_depth_and_recorded(server):
     action = """
         parameters:

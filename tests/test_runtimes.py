@@ -220,6 +220,7 @@ def test_forms_of_a_python_action(server, source, result):
     ("name", "source"),
     [
         ("a.js", "module.exports = { async run({x}) { return [x] } }"),
+        ("A.JS", "exports.run = ({x}) => [x]"),
         ("a.mjs", "export async function run({x}) { return [x] }"),
         ("a.mjs", "export default { run: ({x}) => new Set([x]) }"),
         ("a.js", "export function run({x}) { return [x] }"),

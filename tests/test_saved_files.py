@@ -9,6 +9,7 @@ from support.product import need
 SAVINGS = {
     "bom": lambda text: codecs.BOM_UTF8 + text.encode(),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
     "both": lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
 }
 ACTION = """\

@@ -44,7 +44,8 @@ function encode(result) {
 }
 
 async function main() {
-  const exported = await import(pathToFileURL(file));
+  // `import` refuses an ending that it does not know, such as .JS.
+  const exported = /\.[cm]?js$/.test(file) ? await import(pathToFileURL(file)) : require(file);
   const owner = typeof exported[name] === "function" ? exported : exported.default;
   if (typeof owner?.[name] !== "function") {
     if (name !== "run") throw new Error(`${file} exports no function named ${name}`);

@@ -39,6 +39,9 @@ def with_defaults(values: Any, schema: Any) -> Any:
     """Fills in what is missing, at any depth. Leaves `values` as it was."""
     if not isinstance(schema, dict):
         return values
+    # JSON Schema counts 80.0 as an integer, and neither a shell nor `range` does.
+    if isinstance(values, float) and values.is_integer() and schema.get("type") in ("integer", ["integer", "null"]):
+        return int(values)
     if isinstance(values, list) and "items" in schema:
         return [with_defaults(item, schema["items"]) for item in values]
     if not isinstance(values, dict):

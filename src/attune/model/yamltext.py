@@ -17,7 +17,11 @@ from attune.model.scalars import Unquoted
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MOST_ALIASED_SIZE = 4_000_000
 _STANDARD_TAG = "tag:yaml.org,2002:"
-_TAB_INDENT = re.compile(r"^ *\t", re.MULTILINE)
+_HINTS = {
+    r"^ *\t": "Indent with spaces, not tabs.",
+    "\N{NO-BREAK SPACE}": "There is a no-break space near it, as copying from a web page leaves. Type a plain one.",
+    "^```": "Remove the Markdown fence.",
+}
 
 
 def load(data: bytes, source: str, depth: int) -> Any:
@@ -46,8 +50,9 @@ def _describe(error: yaml.MarkedYAMLError, data: bytes, source: str) -> str:
     text = f"{source}, line {mark.line + 1}, column {mark.column + 1}: not valid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line != mark.line:
         text += f" ({error.context} that starts on line {error.context_mark.line + 1})"
-    line = b"".join(data.splitlines()[mark.line : mark.line + 1]).decode(errors="replace")
-    return text + (". Indent with spaces, not tabs." if _TAB_INDENT.match(line) else ".")
+    # The parser often notices a line late.
+    lines = b"\n".join(data.splitlines()[max(mark.line - 1, 0) : mark.line + 1]).decode(errors="replace")
+    return f"{text}." + next((f" {hint}" for sign, hint in _HINTS.items() if re.search(sign, lines, re.MULTILINE)), "")
 
 
 class _Builder:

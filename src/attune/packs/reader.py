@@ -57,7 +57,7 @@ def _runnable(name: str, file: PackFile) -> PackFile:
     plain = file.data.removeprefix(codecs.BOM_UTF8)
     if (runner_for(name, plain) == "shell" or plain.startswith(b"#!")) and b"\0" not in plain:
         # A script may start its neighbour, whose execute bit Windows has not kept.
-        return PackFile(plain.replace(b"\r\n", b"\n"), executable=True)
+        return PackFile(plain.replace(b"\r\n" if b"\n" in plain else b"\r", b"\n"), executable=True)
     return file
 
 
