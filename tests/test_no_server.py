@@ -5,9 +5,11 @@ import json
 import os
 import signal
 import stat
+import subprocess
 
 import pytest
 
+from attune.home import is_locked, take_lock
 from support import processes
 from support.product import ROOT, until
 
@@ -166,3 +168,22 @@ def test_a_result_is_shown_once(machine):
     machine.write("returned.py", "def run():\n    print('working', end='')\n    return [1]")
     assert machine.cli("run", "printed.sh").stdout == 'working\n{"a": 1}\n'
     assert machine.cli("run", "returned.py").stdout == "working\n[\n  1\n]\n"
+
+
+def test_ctrl_z_on_one_command_never_holds_up_the_others(machine):
+    script = "echo $$; while :; do echo >&2; sleep 0.001; done"
+    command, _ = started(machine, script, process_group=0, stderr=subprocess.DEVNULL)
+    for _ in range(10):
+        until(lambda: is_locked(machine.home / "attune.db.lock"))
+        command.send_signal(signal.SIGTSTP)
+        os.waitpid(command.pid, os.WUNTRACED)
+        assert not is_locked(machine.home / "attune.db.lock")
+        command.send_signal(signal.SIGCONT)
+    assert machine.json("cancel", 1)["status"] == "cancelled"
+
+
+def test_reading_needs_no_turn_at_the_database(machine):
+    machine.cli("run", "core.noop")
+    held = take_lock(machine.home / "attune.db.lock")
+    assert machine.json("show", 1)["status"] == "succeeded"
+    os.close(held)

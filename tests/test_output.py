@@ -187,3 +187,16 @@ def test_a_flood_of_messages_keeps_the_first_and_the_last(server):
     texts = [message["text"] for message in record["messages"]]
     assert texts[0].startswith("1 ") and texts[-1].startswith("100 ")
     assert f"{101 - len(texts)} messages were left out here." in texts
+
+
+@pytest.mark.parametrize("size", [17 * MIB, 40 * MIB])
+def test_printed_json_past_the_limit_is_no_result_and_no_failure(server, size):
+    record = server.python("def run(size): print('{\"a\": \"' + 'x' * size + '\"}')", {"size": size})
+    assert (record["status"], record["result"]) == ("succeeded", None)
+    assert "limits.result_size" in record["messages"][0]["text"]
+
+
+def test_output_that_goes_through_a_file_gives_its_disk_space_back(server):
+    script = "yes | head -c 100M; until [ $(stat -L -c %b /proc/$$/fd/1) -lt 20000 ]; do sleep 0.01; done; echo last"
+    record = server.shell(script, keep_processes=True)
+    assert record["status"] == "succeeded" and server.file(record).endswith(b"y\nlast\n")

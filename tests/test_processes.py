@@ -5,6 +5,7 @@ import os
 import pty
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -195,3 +196,19 @@ def test_the_parameter_file_is_private_and_goes_at_the_finish(server):
     mode, path = server.file(record).decode().split()
     assert mode == "600" and not os.path.exists(path)
     assert subprocess.run(["grep", "-r", "-D", "skip", "xyzzy-42", server.machine.home / "run"]).returncode == 1
+
+
+def test_a_cancel_reaches_a_supervisor_that_is_still_starting(machine):
+    server = machine.serve(worker__max_concurrent_tasks=40)
+    request = server.request_for({"a.sh": "sleep 300"})
+    records = server.call("POST", "/executions/batch", {"items": [request] * 40})["items"]
+    with ThreadPoolExecutor(40) as pool:
+        assert {record["status"] for record in pool.map(server.cancel, reversed(records))} == {"cancelled"}
+
+
+@pytest.mark.parametrize("where", [".", "$ATTUNE_FILES_DIR"])
+def test_a_very_deep_or_read_only_tree_is_cleared_away(server, where):
+    script = f'cd "{where}"; pwd; deep=$(printf "a/%.0s" $(seq 1200)); mkdir -p $deep; touch $deep/f; chmod -R a-w a'
+    record = server.shell(script)
+    assert record["return_code"] == 0 and record["error_kind"] == (None if where == "." else "io")
+    assert not os.path.exists(server.file(record).strip())

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import sqlite3
 import stat
@@ -156,8 +157,8 @@ def can_write(machine):
     return not is_locked(machine.home / "attune.db.lock")
 
 
-def test_an_outcome_outlasts_a_locked_database(machine):
-    server = machine.serve()
+def test_an_outcome_outlasts_a_locked_database_and_its_worker_is_not_blamed(machine):
+    server = machine.serve(worker__heartbeat_interval=1)
     record = server.submit(gated(machine))
     server.first_line(record)
     with closing(sqlite3.connect(machine.home / "attune.db", isolation_level=None)) as other:
@@ -166,3 +167,12 @@ def test_an_outcome_outlasts_a_locked_database(machine):
         until(lambda: "is locked" in (machine.folder / "server.log").read_text())
         assert server.get(record)["status"] == "running"
     assert server.wait(record)["status"] == "succeeded" and server.file(record) == b"waiting\nok\n"
+
+
+def test_it_outlasts_running_out_of_descriptors(machine):
+    server = machine.serve()
+    limits = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    until(lambda: "Too many open files" in (machine.folder / "server.log").read_text())
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, limits)
+    assert server.shell("true")["status"] == "succeeded"

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import resource
 import signal
 import socket
 import threading
@@ -29,9 +30,12 @@ from attune.scheduler.upkeep import Upkeep
 from attune.service.executions import Reservation
 from attune.service.facade import Service
 from attune.store.database import Database
+from attune.store.sqlite import between_turns
 from attune.worker.service import Worker
 
 log = logging.getLogger(__name__)
+
+_DESCRIPTORS = 16384
 
 
 @dataclass
@@ -46,7 +50,8 @@ class Parts:
 async def assemble(
     settings: Settings,
     worker_kind: Literal["resident", "temporary"] | None,
-    door: tuple[socket.socket, str] | None = None,
+    door: tuple[socket.socket, str],
+    is_server: bool = False,
 ) -> AsyncIterator[Parts]:
     """`door` is where the API listens, and its token. A background loop that dies ends the block."""
     if settings.message_queue.url:
@@ -59,7 +64,8 @@ async def assemble(
             # Before the first request, so that no answer shows a dead worker's execution as running.
             await recovery.look()
             tasks.start(recovery.run())
-            tasks.start(place_for_ever(database, wakeups))
+            if worker_kind or is_server:
+                tasks.start(place_for_ever(database, wakeups))
             # The API outlives the worker, so that followers see how the last executions end.
             api = await stack.enter_async_context(AsyncExitStack())
             stack.callback(wakeups.close)
@@ -70,16 +76,27 @@ async def assemble(
                 await stack.enter_async_context(worker.running())
                 if worker_kind == "temporary":
                     service.executions.reservation = Reservation(worker.incarnation, worker.runtimes)
-            if door:
-                routes = application.create(service, Admin(local_user(), door[1]))
-                await api.enter_async_context(listener.serving(routes, door[0]))
+            routes = application.create(service, Admin(local_user(), door[1]))
+            await api.enter_async_context(listener.serving(routes, door[0]))
             yield Parts(service, Upkeep(service.retention, settings.home), worker, tasks)
+
+
+def _suspend_between_writes(number: int, _: object) -> None:
+    """Ctrl+Z in the middle of a commit would hold up every other process on the home."""
+    with between_turns:
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        signal.signal(number, _suspend_between_writes)
 
 
 def serve(settings: Settings, host: str, port: int, with_worker: bool, on_ready: Callable[[str], None]) -> None:
     """Until SIGTERM or SIGINT. A second one stops the running actions without waiting for them."""
     home.create(settings.home)
     claim = home.claim_server(settings.home)
+    signal.signal(signal.SIGTSTP, _suspend_between_writes)
+    # Each running action takes seven descriptors, and the usual limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
     door = listener.bind(host, port), home.admin_token(settings.home)
     reachable = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{door[0].getsockname()[1]}"
@@ -95,7 +112,7 @@ def serve(settings: Settings, host: str, port: int, with_worker: bool, on_ready:
 
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
-        async with assemble(settings, "resident" if with_worker else None, door) as parts:
+        async with assemble(settings, "resident" if with_worker else None, door, is_server=True) as parts:
             worker = parts.worker
             parts.tasks.start(parts.upkeep.run())
             home.announce_server(claim, url)
@@ -110,6 +127,7 @@ def serve(settings: Settings, host: str, port: int, with_worker: bool, on_ready:
 def embedded(settings: Settings, with_worker: bool) -> Iterator[tuple[str, str]]:
     """Runs the app on a thread, and gives its Unix socket and a token for it. Neither is ever in a file."""
     home.create(settings.home)
+    signal.signal(signal.SIGTSTP, _suspend_between_writes)
     # An abstract name, since a home's path can be too long for a socket, and a killed command would leave a file.
     address, token = f"\0attune-{os.urandom(12).hex()}", os.urandom(24).hex()
     door = socket.create_server(address, family=socket.AF_UNIX)

@@ -2,10 +2,12 @@
 
 import os
 import re
-import shutil
 from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
+
+from attune.guest.removal import remove_tree
+from attune.model.errors import AttuneError
 
 _FOLDER = re.compile(r"execution_(\d+)")
 
@@ -15,8 +17,8 @@ def folder_of(base_dir: Path, worker: str, execution_id: int) -> str:
 
 
 def remove(base_dir: Path, worker: str, execution_id: int) -> None:
-    with suppress(FileNotFoundError):
-        shutil.rmtree(folder_of(base_dir, worker, execution_id))
+    if not remove_tree(folder := folder_of(base_dir, worker, execution_id)):
+        raise AttuneError(f"The worker's copy, {folder}, could not be deleted.")
 
 
 def remove_older(base_dir: Path, workers: list[str], cutoff: float, sparing: Container[int]) -> set[int]:
@@ -27,7 +29,6 @@ def remove_older(base_dir: Path, workers: list[str], cutoff: float, sparing: Con
             for entry in entries:
                 if (match := _FOLDER.fullmatch(entry.name)) and int(match[1]) not in sparing:
                     with suppress(FileNotFoundError):
-                        if entry.stat().st_mtime < cutoff:
-                            shutil.rmtree(entry.path)
+                        if entry.stat().st_mtime < cutoff and remove_tree(entry.path):
                             removed.add(int(match[1]))
     return removed

@@ -13,6 +13,7 @@ from attune.cli import terminal
 from attune.cli.session import Session
 from attune.client.connection import Connection, path_of
 from attune.model.errors import AttuneError
+from attune.model.execution import STDERR, STDOUT
 from attune.model.limits import MIB
 
 Record = dict[str, Any]
@@ -60,7 +61,7 @@ def note_ending(record: Record) -> None:
     )
     text = f"Execution {record['id']} {verb}{took}" + (f": {record['error']}" if record["error"] else ".")
     terminal.note(text, terminal.status_colour(record["status"]))
-    if attached := [name for name in record["files"] if name not in ("stdout.log", "stderr.log")]:
+    if attached := [name for name in record["files"] if name not in (STDOUT, STDERR)]:
         listed = ", ".join(attached[:5]) + (f" and {len(attached) - 5} more" if attached[5:] else "")
         terminal.note(f"Files: {listed}. Get one with `attune files {record['id']} NAME`.", "dim")
 

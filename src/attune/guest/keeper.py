@@ -26,6 +26,8 @@ def wake_on_message(connection: _socket.socket) -> None:
     """Turns a message or a hang-up into SIGIO, so one `sigwait` covers both the worker and our children."""
     fcntl.fcntl(connection, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(connection, fcntl.F_SETFL, os.O_ASYNC)
+    # What arrived before this raised no signal.
+    signal.raise_signal(signal.SIGIO)
 
 
 class Keeper:
@@ -76,9 +78,9 @@ class Keeper:
             killed, spared = self._end_all(grace)
         self._tell((self.status, stopped, killed[:_MOST_NAMES], spared[:_MOST_NAMES]))
         if not self.connected:
-            import shutil
+            from .removal import remove_tree
 
-            shutil.rmtree(workspace, ignore_errors=True)
+            remove_tree(workspace)
         # What lives on below us would be taken for the next action's.
         self.connected = self.connected and self.childless
 

@@ -31,7 +31,6 @@ class Host:
         env = {name: value for name, value in os.environ.items() if name in passed or name.startswith("LC_")}
         self._tools = str(directory / "bin")
         env["PATH"] = f"{self._tools}:{env.get('PATH', os.defpath)}"
-        self.path = env["PATH"]
         # A daemon that is meant to live on has a launcher of its own, which neither marks nor adopts it.
         self._env = {False: env | {INCARNATION_VARIABLE: incarnation}, True: env}
         self._launchers: dict[bool, Launcher] = {}

@@ -2,13 +2,16 @@
 
 import asyncio
 import fcntl
+import mmap
 import os
 import select
 from collections.abc import Callable
+from contextlib import suppress
 
 Sink = Callable[[bytes], None]
 
 _CHUNK = 1 << 16
+_FILE_STRETCH = 1 << 22
 _FILE_POLL_SECONDS = 0.05
 
 
@@ -75,24 +78,30 @@ class FileStream:
 
     def __init__(self, path: str, sink: Sink) -> None:
         self._sink = sink
-        self._offset = 0
+        self._offset = self._freed = 0
         self.writer = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
         self._poll()
 
     def close(self) -> None:
         self._timer.cancel()
-        self._read()
+        self._read_up_to(os.fstat(self.writer).st_size)
         os.close(self.writer)
 
     def _poll(self) -> None:
-        self._read()
-        self._timer = asyncio.get_running_loop().call_later(_FILE_POLL_SECONDS, self._poll)
-
-    def _read(self) -> None:
         size = os.fstat(self.writer).st_size
-        if size < self._offset:
+        self._read_up_to(min(size, self._offset + _FILE_STRETCH))
+        delay = 0 if self._offset < size else _FILE_POLL_SECONDS
+        self._timer = asyncio.get_running_loop().call_later(delay, self._poll)
+
+    def _read_up_to(self, end: int) -> None:
+        if end < self._offset:
             # `echo >/dev/stdout` truncates.
-            self._offset = 0
-        while self._offset < size and (data := os.pread(self.writer, _CHUNK, self._offset)):
+            self._offset = self._freed = 0
+        while self._offset < end and (data := os.pread(self.writer, _CHUNK, self._offset)):
             self._offset += len(data)
             self._sink(data)
+        if stretch := (self._offset - self._freed) // _FILE_STRETCH * _FILE_STRETCH:
+            # Gives the disk space back, where the file system can.
+            with suppress(OSError, ValueError), mmap.mmap(self.writer, stretch, offset=self._freed) as read:
+                read.madvise(mmap.MADV_REMOVE)
+            self._freed += stretch

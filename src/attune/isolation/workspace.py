@@ -2,9 +2,7 @@
 
 import itertools
 import os
-import shutil
 import stat
-from contextlib import suppress
 
 from attune.guest.wire import write_private
 
@@ -20,6 +18,8 @@ class Workspace:
         self.working_dir = f"{path}/work"
         self.files_dir = f"{path}/files"
         self.bell = f"{path}/bell"
+        self.inhabited = False
+        """A process of the action may live on, and could reach into the folder if it were used again."""
 
     def write(self, name: str, data: bytes) -> str:
         write_private(path := f"{self.path}/{name}", data)
@@ -67,15 +67,3 @@ class Workspaces:
             return False
         self._spare.append(spare)
         return True
-
-
-def remove_tree(path: str | os.PathLike[str]) -> None:
-    shutil.rmtree(path, ignore_errors=True)
-    if os.path.isdir(path):
-        # Actions leave read-only folders, such as Go's module cache.
-        for parent, folders, _ in os.walk(path):
-            for folder in (os.path.join(parent, name) for name in folders):
-                if not os.path.islink(folder):
-                    with suppress(OSError):
-                        os.chmod(folder, 0o700)
-        shutil.rmtree(path, ignore_errors=True)

@@ -10,7 +10,7 @@ from attune import bus
 from attune.model.caller import Environment
 from attune.model.execution import Report
 from attune.model.schema import with_defaults
-from attune.model.worker import Assignment, Registration
+from attune.model.worker import Assignment, Registration, shut_down
 from attune.store import executions, packs, transitions, workers
 from attune.store.database import Database
 
@@ -69,8 +69,7 @@ class DirectLink:
         self._bus.ring(bus.QUEUE)
 
     async def deregister(self) -> None:
-        reason = f"Its worker, {self._registration.name}, shut down before it finished."
-        await self._database.write(transitions.retire_worker, self._holder, reason)
+        await self._database.write(transitions.retire_worker, self._holder, shut_down(self._registration.name))
         self._bus.ring_all()
 
     async def _signals(self, topic: Hashable) -> AsyncIterator[None]:

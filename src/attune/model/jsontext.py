@@ -2,10 +2,13 @@
 
 import json
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
-from attune.model.errors import RefusedError, TooLargeError
+from attune.model.errors import RefusedError, TooLargeError, shorten
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 # ASCII escapes carry NUL and lone surrogates through any database and any encoder.
 dump: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
@@ -56,15 +59,19 @@ def _depth_of(value: Any) -> int:
 
 def refuse_lone_surrogates(value: Any, field: str) -> None:
     """They are what a command line makes of bytes that are not UTF-8; no schema check or process can take them."""
-    if isinstance(value, str):
-        try:
-            value.encode()
-        except UnicodeEncodeError:
-            raise RefusedError(f"{field} is not valid Unicode text: it holds a lone surrogate.") from None
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            refuse_lone_surrogates(key, f"The name of {field}.{key}")
-            refuse_lone_surrogates(item, f"{field}.{key}")
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            refuse_lone_surrogates(item, f"{field}[{index}]")
+    if not _is_unicode(_dump_readably(value)):
+        raise RefusedError(f"{_locate_surrogate(value, field)} is not valid Unicode text: it holds a lone surrogate.")
+
+
+def _locate_surrogate(value: Any, field: str) -> str:
+    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, item in items:
+        in_key = isinstance(key, str) and not _is_unicode(key)
+        if in_key or (isinstance(item, (str, dict, list)) and not _is_unicode(_dump_readably(item))):
+            inner = f"{field}.{shorten(key)}" if isinstance(key, str) else f"{field}[{key}]"
+            return f"The name of {inner}" if in_key else _locate_surrogate(item, inner)
+    return field
+
+
+def _is_unicode(text: str) -> bool:
+    return text.isascii() or not _SURROGATE.search(text)

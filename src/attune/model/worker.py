@@ -42,3 +42,8 @@ class Assignment:
     timeout: float
     keep_processes: bool
     working_dir: str | None
+
+
+def shut_down(worker: str) -> str:
+    """The error of an execution that a shutdown stopped."""
+    return f"Its worker, {worker}, shut down before it finished."

@@ -20,6 +20,7 @@ class Capture:
         self._stdout = bytearray()
         self._stderr = b""
         self._whole = True
+        self._noted = False
         self._first_line_cut = False
         self._next_trim = 2 * _TAIL
 
@@ -48,6 +49,9 @@ class Capture:
         if last_line.startswith((b"{", b"[")) and (start or not self._first_line_cut):
             candidates.append(last_line)
         for candidate in candidates:
+            if len(candidate) > self._limits.result_size:
+                self._note_if_json(candidate)
+                continue
             try:
                 return jsontext.parse(candidate.decode(), self._limits.depth, "What the action printed")
             except ValueError:
@@ -67,13 +71,16 @@ class Capture:
                 if len(held) - start <= self._limits.result_size:
                     keep_from = min(keep_from, start)
                     break
-                if self._whole and held.startswith((b"{", b"[{", b"[\n")):
-                    limit = self._limits.describe("result_size")
-                    self.message(f"Stdout is past {limit}, so it is not taken as the result.")
-                    self._whole = False
+                self._note_if_json(held[start : start + 2])
         if keep_from > 0:
             self._whole = False
             self._first_line_cut = held[keep_from - 1] != ord("\n")
             del held[:keep_from]
         # Doubling keeps the total work in proportion to the output.
         self._next_trim = 2 * max(len(held), _TAIL)
+
+    def _note_if_json(self, start: bytes | bytearray) -> None:
+        """Whether it really is JSON cannot be known in bounded memory, so this is no reason to fail."""
+        if start.startswith((b"{", b"[{", b"[\n", b'["', b'"')) and not self._noted:
+            self._noted = True
+            self.message(f"What it printed is past {self._limits.describe('result_size')}, so it is not its result.")

@@ -45,10 +45,12 @@ class ProcessRuntime(ABC):
         capture = Capture(context.output, limits)
         try:
             ending = await context.isolation.run(self._launch(context), channel, capture)
+            context.workspace.inhabited = context.keep_processes or bool(ending.spared)
             result = _interpret(ending, context, channel, capture)
         except (SetupError, StartError) as error:
             result = ExecutionResult(error=str(error), error_kind="setup")
         except KeeperLostError as error:
+            context.workspace.inhabited = True
             result = ExecutionResult(error=str(error), error_kind="execution")
         result.stdout, result.stderr = capture.stdout_tail(), capture.stderr_tail()
         result.duration_ms = round((time.monotonic() - began) * 1000)

@@ -1,61 +1,70 @@
 """Ends the records of workers that are gone, so that nothing stays `running` without one."""
 
 import asyncio
-import time
-from collections.abc import Callable
+import logging
 from pathlib import Path
+
+from sqlalchemy import Connection
 
 from attune import home
 from attune.bus import Bus
+from attune.guest.removal import remove_tree
 from attune.isolation.strays import INCARNATION_VARIABLE, kill_strays
-from attune.isolation.workspace import remove_tree
 from attune.model.loops import outlasting_outages
 from attune.model.worker import LOCK_FILE
 from attune.store import transitions, workers
 from attune.store.database import Database
+
+log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.5
 _MISSED_HEARTBEATS = 3
 
 
 class Recovery:
-    def __init__(self, database: Database, wakeups: Bus, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, database: Database, wakeups: Bus) -> None:
         self._database = database
         self._bus = wakeups
-        self._clock = clock
-        # Each one's last heartbeat, and when we first saw it. Silence is timed on our own clock, from our
-        # own start, so neither a clock that is set nor an outage of the database condemns a healthy worker.
-        self._heard: dict[str, tuple[str, float]] = {}
-        self._last_look = clock()
+        # By incarnation and last heartbeat. Silence is counted in our own ticks, and only while the database takes
+        # writes, so a clock that is set, our own suspension or an outage condemns no healthy worker.
+        self._silences: dict[tuple[str, str], float] = {}
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            with outlasting_outages("Looking for lost workers"):
-                await self.look()
+            try:
+                with outlasting_outages("Looking for lost workers"):
+                    await self.look()
+            except OSError as error:
+                log.warning("Could not look for lost workers: %s", error)
 
     async def look(self) -> None:
         incarnations = await self._database.read(workers.incarnations)
-        moment, heard = self._clock(), self._heard
-        # If we were frozen or cut off ourselves, the silence was ours.
-        if moment - self._last_look > 10 * _TICK_SECONDS:
-            heard = {}
-        self._last_look, self._heard = moment, {}
+        silences = {}
         for each in incarnations:
-            beat, since = heard.get(each.id, (None, moment))
-            self._heard[each.id] = each.last_heartbeat, since if beat == each.last_heartbeat else moment
-            silence = moment - self._heard[each.id][1]
             if not home.is_locked(Path(each.directory, LOCK_FILE)):
-                # First, so that no record says `abandoned` while a process of it lives.
+                # First, so that a record says `abandoned` only once its processes are gone.
                 await asyncio.to_thread(_clear_away, each)
-                await self._give_up(each, f"Its worker, {each.name}, died before it finished.")
+                reason = f"Its worker, {each.name}, died before it finished."
+                await self._database.write(transitions.retire_worker, each.id, reason)
+                self._bus.ring_all()
             # A temporary one is a user's own command, which Ctrl+Z may hold for as long as they like.
-            elif not each.temporary and silence > _MISSED_HEARTBEATS * each.heartbeat_interval:
-                await self._give_up(each, f"Its worker, {each.name}, missed {_MISSED_HEARTBEATS} heartbeats.")
+            elif not each.temporary:
+                key = each.id, each.last_heartbeat
+                silences[key] = silence = self._silences.get(key, -_TICK_SECONDS) + _TICK_SECONDS
+                if silence > each.heartbeat_interval and await self._database.write(_judge, each, silence):
+                    self._bus.ring_all()
+        self._silences = silences
 
-    async def _give_up(self, lost: workers.Incarnation, reason: str) -> None:
-        await self._database.write(transitions.retire_worker, lost.id, reason)
-        self._bus.ring_all()
+
+def _judge(connection: Connection, late: workers.Incarnation, silence: float) -> bool:
+    """Returns whether it was given up. Its heartbeat may have been waiting for the same lock as we were."""
+    beats = {each.id: each.last_heartbeat for each in workers.incarnations(connection)}
+    lost = silence > _MISSED_HEARTBEATS * late.heartbeat_interval and beats.get(late.id) == late.last_heartbeat
+    if lost:
+        reason = f"Its worker, {late.name}, missed {_MISSED_HEARTBEATS} heartbeats."
+        transitions.retire_worker(connection, late.id, reason)
+    return lost
 
 
 def _clear_away(dead: workers.Incarnation) -> None:

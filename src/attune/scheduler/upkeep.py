@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from attune import home
-from attune.isolation.workspace import remove_tree
+from attune.guest.removal import remove_tree
 from attune.model.loops import outlasting_outages
 from attune.model.worker import LOCK_FILE, WORKERS_FOLDER
 from attune.service.retention import Retention

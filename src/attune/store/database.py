@@ -48,9 +48,7 @@ class Database:
     def __init__(self, settings: Settings, on_others_write: Callable[[], None]) -> None:
         self._file = SqliteFile(path_of(settings), settings.database.max_connections)
         try:
-            with self._file.turn():
-                self._connection = self._file.engine.connect()
-                schema.bring_up_to_date(self._connection, self._file)
+            self._connection = schema.open_up_to_date(self._file)
         except FAILURES as error:
             raise self._file.explain(error) from None
         self._loop = asyncio.get_running_loop()

@@ -3,8 +3,10 @@
 import fcntl
 import os
 import sqlite3
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,10 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from attune.config import Settings
 from attune.model.errors import RefusedError, StorageError, UnreachableError
 
+between_turns = threading.RLock()
+"""Whoever holds this knows that no other thread is in the middle of a write."""
+
+_TURN_PATIENCE_SECONDS = 30
 FAILURES = (DBAPIError, sqlite3.Error)
 _PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PROTOCOL)
 
@@ -52,13 +58,27 @@ class SqliteFile:
         event.listen(self.engine, "connect", _configure)
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def turn(self, patience: float = _TURN_PATIENCE_SECONDS) -> Iterator[None]:
         """Around every write and checkpoint: up to 3.51.2, two processes at once can corrupt a WAL, if rarely."""
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        give_up = time.monotonic() + patience
+        while True:
+            with between_turns:
+                if self._try_lock():
+                    try:
+                        yield
+                    finally:
+                        fcntl.flock(self._lock, fcntl.LOCK_UN)
+                    return
+            if time.monotonic() > give_up:
+                raise UnreachableError(f"The database {self.path} is held by another Attune process. Is one suspended?")
+            time.sleep(0.001)
+
+    def _try_lock(self) -> bool:
         try:
-            yield
-        finally:
-            fcntl.flock(self._lock, fcntl.LOCK_UN)
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
 
     @staticmethod
     def begin_write(connection: Connection) -> None:
@@ -80,9 +100,10 @@ class SqliteFile:
         return (UnreachableError if passing else StorageError)(f"The database {self.path} failed: {cause}.")
 
     def close(self) -> None:
-        # The last connection to close makes a checkpoint.
-        with self.turn():
+        # The last connection to close makes a checkpoint. If another process keeps the turn, ours is not the last.
+        with suppress(UnreachableError), self.turn(patience=1):
             self.engine.dispose()
+        self.engine.dispose()
         os.close(self._lock)
 
 

@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import os
-import shutil
 from dataclasses import replace
 
+from attune.guest.removal import remove_tree
 from attune.guest.wire import write_private
 from attune.model.errors import StorageError, UnreachableError
 from attune.model.execution import RESULT, SEGMENT_SIZE, STDERR, STDOUT, Outcome, Report, Segment
@@ -115,7 +115,8 @@ class ArtifactManager:
         delay = 0.05
         while True:
             try:
-                await self._link.report(report)
+                if not await self._link.report(report) and report.outcome:
+                    log.warning("Execution %d was ended without us. Its artifacts stay in %s", self._id, self._folder)
                 return
             except UnreachableError as error:
                 if isinstance(error, StorageError) and not insist:
@@ -162,7 +163,7 @@ class ArtifactManager:
                 os.mkdir(self._folder, 0o700)
             except (FileExistsError, FileNotFoundError):
                 # Either its parent was deleted, or it is from a database that has since been replaced.
-                shutil.rmtree(self._folder, ignore_errors=True)
+                remove_tree(self._folder)
                 os.makedirs(self._folder, 0o700)
             self._folder_made = True
         return self._folder

@@ -22,7 +22,7 @@ class Attachments:
 
 
 def collect(files_dir: str, folder: str, limits: Limits) -> Attachments:
-    """Raises OSError."""
+    """Raises OSError, or RecursionError for a file that is a thousand folders deep."""
     found = Attachments()
     sizes: dict[str, int] = {}
     for name, details in _walk(files_dir):

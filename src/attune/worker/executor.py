@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from attune import spool
 from attune.config import Settings
+from attune.guest.removal import remove_tree
 from attune.isolation.host import Host
-from attune.isolation.workspace import Workspace, Workspaces, remove_tree
+from attune.isolation.workspace import Workspace, Workspaces
 from attune.model import jsontext
 from attune.model.errors import UnreachableError, shorten, size_text
 from attune.model.execution import Outcome
-from attune.model.worker import Assignment
+from attune.model.worker import Assignment, shut_down
 from attune.runtimes.base import ExecutionContext, ExecutionResult, Runtime, SetupError
 from attune.runtimes.registry import Registry
 from attune.worker import context
@@ -97,9 +98,12 @@ class Executor:
         late = Outcome(stopped="timeout", error=f"Timed out after {prepared.timeout:g} s.", error_kind="timeout")
         backstop = asyncio.get_running_loop().call_later(seconds, self.stop, late)
         try:
-            return await runtime.execute(prepared)
+            result = await runtime.execute(prepared)
         finally:
             backstop.cancel()
+        if not isinstance(result, ExecutionResult):
+            raise TypeError(f"{runtime.name} returned {type(result).__name__}, and not an ExecutionResult")
+        return result
 
     def _capture(self, result: ExecutionResult) -> Outcome:
         artifacts, limits = self._artifacts, self._equipment.settings.limits
@@ -108,12 +112,10 @@ class Executor:
             if printed and each.untouched:
                 each.write(printed.encode(errors="backslashreplace"))
         outcome = Outcome(return_code=result.exit_code, duration_ms=result.duration_ms)
-        if result.stopped and self._stop:
-            outcome.stopped, outcome.error, outcome.error_kind = (
-                self._stop.stopped,
-                self._stop.error,
-                self._stop.error_kind,
-            )
+        if result.stopped:
+            # With no reason given, the worker itself is going down.
+            stop = self._stop or Outcome(stopped="abandoned", error=shut_down(self._equipment.settings.worker.name))
+            outcome.stopped, outcome.error, outcome.error_kind = stop.stopped, stop.error, stop.error_kind
         elif result.error or result.error_kind or result.exit_code != 0:
             error = result.error or f"Exited with status {result.exit_code}."
             outcome.fail(shorten(error, _LONGEST_ERROR), result.error_kind or "execution")
@@ -134,12 +136,12 @@ class Executor:
         if (workspace := self._workspace) is None:
             return
         if workspace.is_as_given():
-            if not self._assignment.keep_processes and self._equipment.workspaces.take_back(workspace):
+            if not workspace.inhabited and self._equipment.workspaces.take_back(workspace):
                 return
         else:
             try:
                 error = await self._artifacts.attach_files(workspace.files_dir)
-            except OSError as cause:
+            except (OSError, RecursionError) as cause:
                 error = f"Its files could not be attached: {cause}"
             if error:
                 outcome.fail(error, "io")

@@ -6,7 +6,7 @@ import tempfile
 from functools import lru_cache
 from pathlib import Path
 
-from attune.isolation.workspace import remove_tree
+from attune.guest.removal import remove_tree
 from attune.model.errors import StorageError
 from attune.packs import archive
 from attune.worker.link import Link

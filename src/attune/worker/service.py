@@ -9,12 +9,13 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from attune import home
 from attune.config import Settings
+from attune.guest.removal import remove_tree
 from attune.isolation.host import Host
-from attune.isolation.workspace import Workspaces, remove_tree
+from attune.isolation.workspace import Workspaces
 from attune.model.errors import RefusedError
 from attune.model.execution import Outcome, cancelled_outcome
 from attune.model.loops import background_tasks, outlasting_outages
-from attune.model.worker import LOCK_FILE, WORKERS_FOLDER, Assignment, Registration
+from attune.model.worker import LOCK_FILE, WORKERS_FOLDER, Assignment, Registration, shut_down
 from attune.runtimes.registry import Registry
 from attune.worker.executor import Equipment, Executor
 from attune.worker.link import Link
@@ -55,7 +56,7 @@ class Worker:
                 await self._drain()
 
     def stop_all(self) -> None:
-        reason = f"Its worker, {self._settings.worker.name}, shut down before it finished."
+        reason = shut_down(self._settings.worker.name)
         for executor in self._executors.values():
             executor.stop(Outcome(stopped="abandoned", error=reason))
 

@@ -1,0 +1,16 @@
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+
+
+def remove_tree(path: str | os.PathLike[str]) -> bool:
+    """Returns whether it is gone. Never raises, whatever an action made of the folder."""
+    with suppress(RecursionError):
+        shutil.rmtree(path, ignore_errors=True)
+    # Python is stopped by read-only folders, such as Go's module cache, and by very deep ones.
+    for command in ["rm", "-rf"], ["chmod", "-R", "u+rwX"], ["rm", "-rf"]:
+        if os.path.lexists(path):
+            with suppress(OSError):
+                subprocess.run([*command, "--", path], stderr=subprocess.DEVNULL, check=False)
+    return not os.path.lexists(path)
