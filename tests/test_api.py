@@ -47,10 +47,11 @@ def test_a_wait_that_runs_out_gives_the_record_as_it_stands(server):
         ("GET", "/executions?limit=0", None, 422, "limit"),
         ("GET", "/executions?since=soon", None, 422, "'soon'"),
         ("GET", "/executions?status=fialed", None, 422, "Did you mean 'failed'?"),
+        ("GET", "/executions?staus=failed", None, 422, "Did you mean 'status'?"),
         ("GET", "/executions/1?wait=nan", None, 422, "wait"),
         ("GET", "/nothing", None, 404, "Not Found"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_a_bad_request_gets_a_problem_document(server, method, path, body, status, detail):
     reply = server.http.request(method, path, content=body)

@@ -122,7 +122,8 @@ def test_a_second_signal_leaves_without_waiting(machine):
     command.send_signal(signal.SIGINT)
     assert command.stdout.readline() == b"asked\n"
     command.send_signal(signal.SIGINT)
-    assert command.wait() == 130
+    command.communicate()
+    assert command.returncode == 130
     record = machine.json("show", 1)
     assert record["status"] == "cancelled" and processes.survivors(record) == []
 
@@ -161,6 +162,14 @@ def test_queued_work_can_be_cancelled_without_ever_starting(machine):
     machine.cli("run", "core.noop", "--background")
     record = machine.json("cancel", 1)
     assert (record["status"], record["started"], record["worker"]) == ("cancelled", None, None)
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_output_that_cannot_be_written_is_reported(machine, options):
+    with open("/dev/full", "w") as full:
+        errors = machine.start("run", "core.echo", "message=x", *options, stdout=full).communicate()[1]
+    assert b"No space left" in errors and b"Traceback" not in errors
+    assert machine.json("show", 1)["status"] == "succeeded"
 
 
 def test_a_result_is_shown_once(machine):

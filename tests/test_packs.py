@@ -238,3 +238,35 @@ def test_core_http(server):
         )
         mirror.shutdown()
     assert "did not answer" in post("gone")["error"]
+
+
+def test_what_an_action_does_to_its_pack_is_undone_before_the_next(machine):
+    machine.pack({"a.sh": 'cd "$ATTUNE_PACK_DIR"; ls; cat data; eval "$PARAM_HARM"'})
+    machine.write("demo/data", "original\n")
+    machine.cli("pack", "install", "demo")
+    for harm in "chmod +w data; echo changed >data", "touch extra", "rm -f data", "true":
+        assert machine.cli("run", "demo.a", f"harm={harm}").stdout == "actions\ndata\npack.yaml\noriginal\n"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "main.py": "import os, helper\nprint(helper.N)",
+            "helper.py": "from deep.er import N",
+            "deep/__init__.py": "",
+            "deep/er.py": "N = 7",
+        },
+        {"main.sh": '. "$(dirname "$0")/lib/common.sh"; echo $N', "lib/common.sh": "N=7\r\n"},
+        {"main.js": "console.log(String(require('./helper')))", "helper.js": "module.exports = 7"},
+    ],
+    ids=["python", "shell", "node"],
+)
+def test_a_bare_script_brings_the_code_that_it_uses_and_no_data(machine, files):
+    need("node" if "main.js" in files else "bash")
+    for name, text in (files | {"token.txt": "private", "unrelated.py": "private"}).items():
+        machine.write(f"tools/{name}", text)
+    main = machine.folder / "tools" / next(iter(files))
+    main.write_text(main.read_text() + ("\n//" if main.suffix == ".js" else "\n#") + " ./token.txt")
+    assert machine.json("run", main)["result"] == 7
+    assert b"private" not in machine.sql("SELECT archive FROM pack_version")[0][0]

@@ -178,6 +178,10 @@ def test_a_runtime_that_this_machine_lacks_is_refused_here_and_waited_for_on_a_s
     assert plugged.get(waiting)["waiting_for"] == "a worker with absent: none has it"
 
 
+def test_a_function_that_is_never_called_is_pointed_out(server):
+    assert "ran as a script" in server.python("def main(x): return x", {"x": 1})["messages"][0]["text"]
+
+
 def test_shell_stops_at_the_first_failure(server):
     assert server.shell("false; echo reached")["files"] == []
     assert server.shell("#!/bin/sh\nfalse; echo reached")["files"] == []
@@ -209,8 +213,16 @@ def test_a_tool_that_is_misused_fails_the_script_with_the_reason(server):
             "from multiprocessing import Pool\ndef twice(n): return 2 * n\ndef run(x): return Pool(2).map(twice, [x])",
             [2],
         ),
+        ("from functools import partial\nrun = partial(dict, y=2)", {"x": 1, "y": 2}),
+        ("import subprocess\nrun = subprocess.run(['echo', '[3]'])", [3]),
+        ("import os\nrun = os.getpid()\nif __name__ == '__main__':\n    print([4])", [4]),
+        (
+            "import multiprocessing as m\ndef f(n): return n\ndef run(x): return "
+            "m.get_context('spawn').Pool(1).map(f, [x])",
+            [1],
+        ),
     ],
-    ids=["async", "script", "imported-run", "guarded", "pool"],
+    ids=["async", "script", "imported-run", "guarded", "pool", "partial", "variable", "guarded-variable", "spawn"],
 )
 def test_forms_of_a_python_action(server, source, result):
     assert server.python(source, {"x": 1})["result"] == result

@@ -80,6 +80,7 @@ def test_doctor_reports_what_works_and_what_does_not(machine):
 
     assert {findings()[check]["status"] for check in ("settings", "database", "python", "shell")} == {"ok"}
     assert "Install it" in findings(env={"PATH": "/nowhere"})["node"]["detail"]
+    assert "artifacts" in findings(env={"ATTUNE__ARTIFACTS__BASE_DIR": "attune.db/x"}, status=1)
     machine.write("home/attune.db", "not a database, but long enough to be looked at")
     assert "not a database" in findings(status=1)["database"]["detail"]
     assert "attune.db" in machine.cli("list", status=3).stderr

@@ -20,6 +20,10 @@ _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(i?)B?|B)", re.IGNORECASE)
 
 _TEXT = {"type": "string"}
 _OPTIONAL_TEXT = {"type": ["string", "null"]}
+_FOLDER_NAME = _TEXT | {
+    "pattern": r"^[^/.\x00-\x1f][^/\x00-\x1f]{0,99}$",
+    "description": "a name that a folder can have.",
+}
 _COUNT = {"type": "integer", "minimum": 1}
 _PORT = {"type": "integer", "minimum": 0, "maximum": 65535}
 _PERIOD = {"type": "number", "exclusiveMinimum": 0, "maximum": 10**9}
@@ -46,8 +50,7 @@ class MessageQueueSettings:
 
 @dataclass(frozen=True)
 class WorkerSettings:
-    # It names a folder.
-    name: str = _setting(_TEXT | {"pattern": r"^[^/.\x00-\x1f][^/\x00-\x1f]{0,99}$"}, socket.gethostname)
+    name: str = _setting(_FOLDER_NAME, socket.gethostname)
     host: str = _setting(_TEXT, socket.gethostname)
     port: int | None = _setting(_PORT)
     worker_type: str = _setting({"type": "string", "enum": ["Local", "Remote", "Container"]}, "Local")

@@ -11,7 +11,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from attune.api.plumbing import Authorised, reply, reply_list, reply_text, takes
 from attune.model import jsontext
-from attune.model.errors import RefusedError, shorten
+from attune.model.errors import RefusedError, nearest, shorten
 from attune.model.execution import LARGEST_PAGE, Filter, statuses_named
 from attune.model.schema import closed
 from attune.service.artifacts import Position
@@ -27,6 +27,7 @@ register_url_convertor("anything", _Anything())
 router = APIRouter()
 
 Wait = Annotated[float, Query(ge=0, le=86400, description="Seconds to wait for the execution to finish.")]
+_FILTERS = {"finished", "worker", "unit", "user", "action", "status", "since", "until", "limit", "cursor"}
 _POSITION = re.compile(r"([0-9]{1,15}):([0-9]{1,15}):([0-9]{1,15})")
 
 
@@ -50,6 +51,7 @@ async def list_executions(
     access: Authorised,
     finished: bool | None = None,
     worker: str | None = None,
+    unit: Annotated[str | None, Query(description="The same as worker.")] = None,
     user: str | None = None,
     action: str | None = None,
     status: Annotated[list[str] | None, Query()] = None,
@@ -59,7 +61,10 @@ async def list_executions(
     cursor: Annotated[int | None, Query(ge=1, lt=1 << 63)] = None,
 ) -> Response:
     """Newest first; with `finished=false`, oldest first."""
-    wanted = Filter(finished, worker, user, action, statuses_named(status or []), _time(since), _time(until))
+    # Ignoring a misspelt filter would answer another question than the one that was asked.
+    for name in access.request.query_params.keys() - _FILTERS:
+        raise RefusedError(f"There is no filter {shorten(name)!r}.{nearest(name, _FILTERS)}")
+    wanted = Filter(finished, worker or unit, user, action, statuses_named(status or []), _time(since), _time(until))
     records, following = await access.service.executions.page(access.caller, wanted, cursor, limit)
     return reply_text(f'{{"items":[{",".join(records)}],"next":{jsontext.dump(following and str(following))}}}')
 

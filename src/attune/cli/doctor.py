@@ -56,6 +56,9 @@ def _home(settings: Settings) -> Iterator[Finding]:
     yield "home", "warning" if free < _LITTLE_SPACE else "ok", f"{folder}, with {size_text(free)} free"
     if os.statvfs(folder).f_flag & os.ST_NOEXEC:
         yield "tools", "failed", f"{folder} is mounted noexec, so action-get and its kin cannot run. Set ATTUNE_HOME."
+    spool = next(path for path in (settings.artifacts_dir, *settings.artifacts_dir.parents) if os.path.exists(path))
+    if not spool.is_dir() or not os.access(spool, os.W_OK | os.X_OK):
+        yield "artifacts", "failed", f"{spool} is not a folder that can be written to. Set artifacts.base_dir."
     token = folder / home.TOKEN
     if token.exists() and token.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
         yield "token", "failed", f"Others can read {token}. Delete it and restart the server to get a new one."

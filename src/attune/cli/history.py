@@ -19,6 +19,7 @@ from attune.model.errors import RefusedError, shorten, size_text
 commands = typer.Typer()
 
 _DEFAULT_LIMIT = 50
+_MOST_SHOWN = 10_000
 
 
 def _add_listing(name: str, about: str, finished: bool | None, when_empty: str) -> None:
@@ -74,6 +75,11 @@ def show(session: Session, key: Id) -> None:
     session.show(session.connect().call("GET", path_of("executions", key)), _print_record)
 
 
+def _abridged(value: Any) -> str:
+    text = terminal.as_shown(value)
+    return text if len(text) <= _MOST_SHOWN else f"{text[:_MOST_SHOWN]}\n… and more, which --json shows"
+
+
 def _print_record(record: Record) -> None:
     terminal.print_fields(
         [
@@ -84,8 +90,8 @@ def _print_record(record: Record) -> None:
             ("took", terminal.duration(record["duration_ms"])),
             ("environment", record["environment"]),
             ("pack_digest", record["pack_digest"]),
-            *((name, terminal.as_shown(record[name] or "")) for name in ("parameters", "context")),
-            ("result", None if record["result"] is None else terminal.as_shown(record["result"])),
+            *((name, _abridged(record[name] or "")) for name in ("parameters", "context")),
+            ("result", None if record["result"] is None else _abridged(record["result"])),
             ("messages", "\n".join(message["text"] for message in record["messages"])),
             ("files", "\n".join(record["files"])),
         ]
@@ -102,7 +108,8 @@ def logs(
     """Print what an execution printed."""
     api = session.connect()
     stream = "stderr" if stderr else "stdout"
-    names = [file["name"] for file in api.call("GET", path_of("executions", key, "files"))["items"]]
+    record = api.call("GET", path_of("executions", key))
+    names = record["files"]
     if follow:
         chunks = _followed(api, key, stream)
     else:
@@ -113,6 +120,8 @@ def logs(
     _copy(chunks, sys.stdout.buffer)
     if not stderr and "stderr.log" in names:
         terminal.note(f"It also wrote to stderr: `attune logs {key} --stderr`.", "dim")
+    elif not names and record["messages"] and not follow:
+        terminal.note(f"It has no logs. Its last message: {record['messages'][-1]['text']}", "dim")
 
 
 def _followed(api: Connection, key: str, stream: str) -> Iterator[bytes]:

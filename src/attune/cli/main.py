@@ -41,26 +41,28 @@ def main() -> None:
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = _dispatch(sys.argv[1:] or ["--help"])
-    for stream in sys.stdout, sys.stderr:
-        with suppress(BrokenPipeError):
-            stream.flush()
     # All that we opened is closed. Taking those libraries apart again would be a tenth of the command's time.
     os._exit(status)
 
 
 def _dispatch(arguments: list[str]) -> int:
     try:
-        return application(arguments, prog_name="attune", standalone_mode=False) or 0
-    except SystemExit as request:
-        return 1 if request.code else 0
+        status: int = application(arguments, prog_name="attune", standalone_mode=False) or 0
+        sys.stdout.flush()
+        return status
+    except (SystemExit, BrokenPipeError):
+        # The reader of our output has left.
+        return 1
     except typer.TyperException as misuse:
+        said = misuse.format_message().rstrip()
         hint = f" See `{context.command_path} --help`." if (context := getattr(misuse, "ctx", None)) else ""
-        error: AttuneError = RefusedError(f"{misuse.format_message().rstrip()}{hint}", 400)
+        error: AttuneError = RefusedError(f"{said}{'' if said.endswith(('.', '?', '?)')) else '.'}{hint}", 400)
     except AttuneError as caught:
         error = caught
     except OSError as caught:
         error = RefusedError(f"{caught.filename}: {caught.strerror}." if caught.filename else str(caught), 400)
     if "--json" in arguments:
-        terminal.print_json(error.as_problem())
+        with suppress(OSError):
+            terminal.print_json(error.as_problem())
     terminal.note(f"Error: {error}", "red")
     return 2 if isinstance(error, RefusedError) else 3

@@ -11,6 +11,7 @@ from attune.cli import terminal, values
 from attune.cli.session import Session, command
 from attune.cli.watching import exit_status, note_ending, see_through
 from attune.client.connection import path_of
+from attune.model.errors import RefusedError
 from attune.model.execution import UNFINISHED
 
 commands = typer.Typer()
@@ -35,6 +36,8 @@ def run(
 ) -> int:
     """Run an action, and show its output and result."""
     limits = session.settings.limits
+    if timeout is not None and not 0 < timeout < float("inf"):
+        raise RefusedError(f"--timeout must be a number of seconds above 0, not {timeout:g}.")
     assigned, context_values = values.split_assignments(assignments or []), values.split_assignments(context or [])
     from_file = values.read_values(params, limits) if params else {}
     api = session.connect(with_worker=not background)

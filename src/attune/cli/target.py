@@ -38,7 +38,7 @@ def resolve(api: Connection, name: str, pack_dir: Path | None, limits: Limits) -
 
 
 def _from_file(api: Connection, path: Path, limits: Limits) -> Target:
-    from attune.packs import folder
+    from attune.packs import folder, script
 
     if path.is_dir():
         raise RefusedError(f"{path} is a folder. To run an action of a pack, use `attune run NAME --pack {path}`.")
@@ -46,8 +46,11 @@ def _from_file(api: Connection, path: Path, limits: Limits) -> Target:
         if parent.name == "actions" and folder.is_pack(parent.parent) and path.exists():
             return _in_folder(api, str(path.absolute()), Path(os.path.relpath(parent.parent)), limits)
     origin = "" if path.parent == Path() else str(path.parent)
-    snapshot = _snapshot(api, folder.gather_script(path, limits), origin)
-    return Target(snapshot["actions"][0], snapshot["digest"], is_script=True)
+    snapshot = _snapshot(api, script.gather_script(path, limits), origin)
+    for action in snapshot["actions"]:
+        if action["entry_point"] == path.name:
+            return Target(action, snapshot["digest"], is_script=True)
+    raise RefusedError(f"{path} has the same name as a file that it uses. Rename one.")
 
 
 def _in_folder(api: Connection, name: str, pack_dir: Path, limits: Limits) -> Target:

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any, TextIO
 
@@ -31,7 +31,8 @@ def say(text: str) -> None:
 
 def note(text: str, colour: str | None = None) -> None:
     """On stderr, so that stdout holds only what was asked for."""
-    sys.stdout.flush()
+    with suppress(OSError):
+        sys.stdout.flush()
     print(paint(tame(text), colour, sys.stderr), file=sys.stderr, flush=True)
 
 

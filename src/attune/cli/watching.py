@@ -59,7 +59,10 @@ def note_ending(record: Record) -> None:
     verb = {"timeout": "timed out", "cancelled": "was cancelled", "abandoned": "was abandoned"}.get(
         record["status"], record["status"]
     )
-    text = f"Execution {record['id']} {verb}{took}" + (f": {record['error']}" if record["error"] else ".")
+    why = f": {record['error']}" if record["error"] else "."
+    if record["cancelled_by"]:
+        verb, why = f"was cancelled by {record['cancelled_by']}", "."
+    text = f"Execution {record['id']} {verb}{took}" + why
     terminal.note(text, terminal.status_colour(record["status"]))
     if attached := [name for name in record["files"] if name not in (STDOUT, STDERR)]:
         listed = ", ".join(attached[:5]) + (f" and {len(attached) - 5} more" if attached[5:] else "")
@@ -92,9 +95,11 @@ def _write(stream: TextIO, data: bytes) -> None:
     try:
         stream.buffer.write(data)
         stream.buffer.flush()
-    except OSError:
-        # `| head` has seen enough. The execution is still ours to see through.
+    except OSError as error:
+        # The execution is still ours to see through. A broken pipe only means that `| head` has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if not isinstance(error, BrokenPipeError):
+            _tell(f"Warning: the output cannot be written: {error.strerror}. `attune logs` and `attune show` have it.")
 
 
 def _was_printed(result: Any, printed: bytearray) -> bool:

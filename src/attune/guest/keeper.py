@@ -73,7 +73,7 @@ class Keeper:
         killed: list[str] = []
         spared: list[str] = []
         if stopped:
-            _, spared = self._end_all(min(grace, _ORPHANED_GRACE_SECONDS) if stopped == wire.ORPHANED else grace)
+            _, spared = self._end_all(grace)
         elif not self.childless and not keep_processes and not self._wait_until_childless(_SETTLE_SECONDS):
             killed, spared = self._end_all(grace)
         self._tell((self.status, stopped, killed[:_MOST_NAMES], spared[:_MOST_NAMES]))
@@ -106,6 +106,13 @@ class Keeper:
                 continue
             return wire.ASKED if message else wire.ORPHANED
 
+    def _worker_is_gone(self) -> bool:
+        """While an action runs, nothing but a stop can arrive."""
+        try:
+            return not wire.receive(self.worker, _socket.MSG_DONTWAIT)[0]
+        except BlockingIOError:
+            return False
+
     def _reap(self) -> None:
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -134,6 +141,8 @@ class Keeper:
                         process.signal(signal.SIGTERM)
                         process.signal(signal.SIGCONT)
                         asked[process.pid] = process.name
+            if self._worker_is_gone():
+                until = min(until, time.monotonic() + _ORPHANED_GRACE_SECONDS)
             self._wait_until_childless(min(_SETTLE_SECONDS, until - time.monotonic()))
         while not self.childless:
             left = processes.descendants(os.getpid())

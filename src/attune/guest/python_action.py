@@ -11,8 +11,6 @@ from types import CodeType, CoroutineType, ModuleType, TracebackType
 
 from . import python_result, wire
 
-# Not the file's own name: an action called http.py must still be able to import http.
-_MODULE_NAME = "__action__"
 _MOST_ERROR_CHARACTERS = 8192
 _REHEARSALS = 20
 _CACHE_SUFFIX = f".{sys.implementation.cache_tag}.compiled"
@@ -31,8 +29,8 @@ def rehearse(folder: str) -> None:
     wire.write_private(path, b"def run(x):\n    return {'text': 'x', 'list': [x, 0.5]}\n")
     for _ in range(_REHEARSALS):
         _set_variables({})
-        _perform(marshal.loads(marshal.dumps((path, "run", {"x": 1}, [], 8, folder))), "/")
-    del sys.modules[_MODULE_NAME]
+        _perform(marshal.loads(marshal.dumps((path, "rehearsal", "run", {"x": 1}, [], 8, folder))), "/")
+    del sys.modules["rehearsal"]
 
 
 def main(descriptors: list[int]) -> None:
@@ -49,14 +47,13 @@ def main(descriptors: list[int]) -> None:
         os._exit(code)
 
 
-def _perform(call: tuple[str, str, dict[str, object], list[str], int, str], directory: str) -> int:
-    path, function, parameters, search_path, depth, channel = call
+def _perform(call: tuple[str, str, str, dict[str, object], list[str], int, str], directory: str) -> int:
+    path, name, function, parameters, search_path, depth, channel = call
     pid = os.getpid()
-    name = _MODULE_NAME if function else "__main__"
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = path
     sys.argv = [path]
-    # After the standard library, for the same reason as the module's name.
+    # After the standard library, so that an action called http.py can still import http.
     sys.path += search_path
     code = 0
     try:
@@ -120,6 +117,9 @@ def _compiled(path: str) -> CodeType:
 def _call(module: ModuleType, function: str, parameters: dict[str, object]) -> object:
     if function not in module.__dict__:
         raise AttributeError(f"{os.path.basename(module.__file__ or '')} defines no function named {function!r}")
+    if function == "run" and not callable(module.run):
+        # So that is a script's variable, and the script has just run.
+        return None
     value = module.__dict__[function](**parameters)
     if type(value) is CoroutineType:
         import asyncio

@@ -120,6 +120,7 @@ class Host:
         else:
             call = (
                 program.path,
+                program.module,
                 program.function,
                 launch.parameters,
                 program.search_path,

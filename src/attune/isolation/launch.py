@@ -16,6 +16,7 @@ class PythonCall:
     """A file to run in a fork of the launcher, and a function in it to call unless that is empty."""
 
     path: str
+    module: str
     function: str
     search_path: list[str]
 

@@ -12,7 +12,7 @@ from attune.model.scalars import branches
 _MOST_PROBLEMS = 5
 _ARTICLES = {
     "integer": "an integer",
-    "array": "a list",
+    "array": 'a list such as ["a", "b"]',
     "object": "a mapping",
     "boolean": "true or false",
     "null": "null",
@@ -100,6 +100,8 @@ class Checker:
         if keyword == "type" and "type" in owner:
             types = owner["type"] if isinstance(owner["type"], list) else [owner["type"]]
             return f"{name} must be {' or '.join(_ARTICLES.get(each, f'a {each}') for each in types)}, not {given}."
+        if keyword == "pattern" and "description" in owner:
+            return f"{name} cannot be {given}. It wants: {owner['description']}"
         if keyword == "enum" and "enum" in owner:
             return f"{name} cannot be {given}.{nearest(str(error.instance), map(str, owner['enum']))}"
         return f"{name} is {given}, but {shorten(error.message, 300)}."

@@ -46,19 +46,6 @@ def gather(folder: Path, limits: Limits) -> Files:
         raise RefusedError(f"{error.filename} cannot be read: {error.strerror}.") from None
 
 
-def gather_script(path: Path, limits: Limits) -> Files:
-    """A script alone, as the one action of a pack with no manifest."""
-    try:
-        with path.open("rb") as file:
-            limits.check("pack_size", os.fstat(file.fileno()).st_size, str(path))
-            data = file.read(limits.pack_size + 1)
-    except FileNotFoundError:
-        raise missing(path, "file") from None
-    except OSError as error:
-        raise RefusedError(f"{path} cannot be read: {error.strerror}.") from None
-    return {path.name: PackFile(data)}
-
-
 def _walk(folder: Path, root: Path, above: tuple[Path, ...]) -> Iterator[tuple[Path, os.stat_result]]:
     """A link is taken as what it points to."""
     for path in folder.iterdir():

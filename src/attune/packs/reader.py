@@ -29,14 +29,15 @@ _DEPENDENCY_LISTS = ("requirements.txt", "pyproject.toml", "package.json")
 
 
 def read_pack(files: Files, origin: str, limits: Limits) -> tuple[PackVersion, bytes]:
-    """Also gives the archive to store. Messages show paths below `origin`. One file with no manifest is a script."""
+    """Also gives the archive to store. Messages show paths below `origin`. With no manifest, they are scripts."""
     files = {name: _runnable(name, file) for name, file in files.items()}
     manifest = next((name for name in MANIFESTS if name in files), None)
-    if manifest is None and len(files) != 1:
+    scripts = [name for name in files if "/" not in name]
+    if manifest is None and not scripts:
         raise RefusedError(f"{origin or 'The pack'} has no pack.yaml.")
     pack = _read_manifest(files, manifest, origin, limits) if manifest else Pack(ref=SCRIPT_PACK)
     reader = ActionReader(pack.ref, files, origin, limits)
-    actions = _read_actions(reader, files) if manifest else [reader.from_script(*files)]
+    actions = _read_actions(reader, files) if manifest else [reader.from_script(name) for name in scripts]
     if has_secret(pack.config):
         reason = "its pack's config asks for secret: true, which this release lacks"
         actions = [replace(action, unavailable=reason) for action in actions]

@@ -40,7 +40,8 @@ def read_signature(source: bytes | str, function: str) -> Signature:
     except (ValueError, RecursionError, MemoryError) as error:
         raise SyntaxError(str(error) or "it is nested too deeply") from None
     about_module = _summary(ast.get_docstring(module) or "")
-    binding = [node for node in _top_level(module.body) if _binds(node, function)][-1:]
+    guarded = any(map(_is_main_guard, module.body))
+    binding = [node for node in _top_level(module.body) if _binds(node, function, guarded)][-1:]
     if not binding or not isinstance(node := binding[0], (ast.FunctionDef, ast.AsyncFunctionDef)):
         return Signature(about_module, bool(binding), ANYTHING)
     docstring = ast.get_docstring(node) or ""
@@ -52,20 +53,34 @@ def read_signature(source: bytes | str, function: str) -> Signature:
 def _top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:
     for node in body:
         yield node
-        if isinstance(node, (ast.If, ast.Try)) and "__main__" not in ast.unparse(getattr(node, "test", ast.Pass())):
+        if isinstance(node, (ast.If, ast.Try)) and not _is_main_guard(node):
             yield from _top_level(node.body + node.orelse)
 
 
-def _binds(node: ast.stmt, name: str) -> bool:
+def _is_main_guard(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)
+
+
+def _binds(node: ast.stmt, name: str, guarded: bool) -> bool:
     if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
         return node.name == name
     if isinstance(node, ast.ImportFrom):
         # `from subprocess import run` is how a script starts programs, and not its entry point.
         standard = (node.module or "").partition(".")[0] in sys.stdlib_module_names
         return not standard and any((alias.asname or alias.name) == name for alias in node.names)
-    # `run = 3` is a script's variable; `run = main` names an entry point.
-    aliases = isinstance(node, ast.Assign) and isinstance(node.value, (ast.Name, ast.Lambda))
-    return aliases and any(getattr(target, "id", None) == name for target in node.targets)  # type: ignore[attr-defined]
+    if not isinstance(node, (ast.Assign, ast.AnnAssign)):
+        return False
+    if not any(getattr(target, "id", None) == name for target in getattr(node, "targets", None) or [node.target]):  # type: ignore[union-attr]
+        return False
+    match node.value:
+        case ast.Name() | ast.Lambda():
+            return True
+        case ast.Attribute(ast.Name(module)) if module in sys.stdlib_module_names:
+            return False
+        case ast.Attribute() | ast.Call() | ast.Subscript():
+            # Only running it can tell `partial(main)` from `subprocess.run(...)`. A main guard says it is a script.
+            return not guarded
+    return False
 
 
 def _summary(docstring: str) -> str:

@@ -13,6 +13,7 @@ class NodeRuntime(CommandRuntime):
     name = "node"
     program = "node"
     suffix = ".js"
+    calls_run = True
 
     def command(self, context: ExecutionContext, script: str) -> list[str]:
         if context.code is not None:

@@ -19,6 +19,7 @@ class ProcessRuntime(ABC):
     name: str
     suffix = ""
     """The ending given to the file that holds inline code."""
+    calls_run = False
 
     def can_execute(self, context: ExecutionContext) -> bool:
         return context.runner == self.name
@@ -53,6 +54,9 @@ class ProcessRuntime(ABC):
             context.workspace.inhabited = True
             result = ExecutionResult(error=str(error), error_kind="execution")
         result.stdout, result.stderr = capture.stdout_tail(), capture.stderr_tail()
+        silent = result.exit_code == 0 and result.result is None and not result.stdout and not result.stderr
+        if silent and self.calls_run and not context.entry_point:
+            context.output.message("It has no function named `run`, so it ran as a script.")
         result.duration_ms = round((time.monotonic() - began) * 1000)
         return result
 

@@ -1,4 +1,5 @@
 import os
+import sys
 
 from attune.isolation.launch import PythonCall
 from attune.runtimes.base import ExecutionContext
@@ -10,9 +11,13 @@ class PythonRuntime(ProcessRuntime):
 
     name = "python"
     suffix = ".py"
+    calls_run = True
 
     def _program(self, context: ExecutionContext, script: str) -> PythonCall:
         search_path = [os.path.dirname(script)] if context.code is None else []
         if context.pack_dir:
             search_path += [f"{context.pack_dir}/lib", str(context.pack_dir)]
-        return PythonCall(script, context.entry_point, search_path)
+        # Under its own name where that hides nothing, so that a process spawned by `multiprocessing` can import it.
+        stem = os.path.basename(script).removesuffix(".py")
+        module = stem if stem.isidentifier() and stem not in sys.stdlib_module_names else "__action__"
+        return PythonCall(script, module if context.entry_point else "__main__", context.entry_point, search_path)

@@ -1,8 +1,10 @@
-"""Pack versions on the worker's disk, fetched when first needed."""
+"""Pack versions on the worker's disk: fetched when first needed, and again if an action has changed them."""
 
 import asyncio
 import os
 import tempfile
+import time
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -11,10 +13,16 @@ from attune.model.errors import StorageError
 from attune.packs import archive
 from attune.worker.link import Link
 
+# Every file is dated this many seconds, plus the number of files, after 1970. So one walk, with no list
+# to compare against, shows a file that was changed, added or removed.
+_EPOCH = 1_000_000_000
+# A check is trusted for this many times as long as it took, which bounds what checking can cost a busy worker.
+_TRUST = 100
+
 
 @lru_cache(1024)
 def path_below(folder: Path, name: str) -> Path:
-    """Building a path, and then its text, is a twentieth of what the worker spends on an execution."""
+    """Building a path, and then its text, is a noticeable part of what the worker spends on an execution."""
     return folder / name
 
 
@@ -23,27 +31,70 @@ class PackCache:
         self._root = root
         self._link = link
         self._fetching = asyncio.Lock()
+        # By digest: when it was last checked, and the processor time that this took.
+        self._checked: dict[str, tuple[float, float]] = {}
 
     async def folder(self, digest: str) -> Path:
         folder = path_below(self._root, digest.removeprefix("sha256:")[:32])
-        # Looked at each time, so the cache can be deleted under a running worker.
-        if not os.path.isdir(folder):
+        if not await self._is_intact(digest, folder):
             async with self._fetching:
-                if not os.path.isdir(folder):
+                if not await self._is_intact(digest, folder):
                     await asyncio.to_thread(self._unpack, await self._link.pack(digest), digest, folder)
         return folder
+
+    async def _is_intact(self, digest: str, folder: Path) -> bool:
+        when, cost = self._checked.get(digest, (float("-inf"), 1.0))
+        if time.monotonic() - when > _TRUST * cost:
+            intact, cost = _check(folder) if cost < 0.001 else await asyncio.to_thread(_check, folder)
+            if not intact:
+                self._checked.pop(digest, None)
+                return False
+            when = time.monotonic()
+        self._checked[digest] = when, cost
+        return True
 
     def _unpack(self, data: bytes, digest: str, folder: Path) -> None:
         if archive.digest_of(data) != digest:
             raise StorageError(f"The stored pack {digest} is damaged. Change a file of it and install it again.")
         self._root.mkdir(parents=True, exist_ok=True)
+        files = archive.open_files(data)
+        dated = _EPOCH + sum(not any(map(_is_cache, name.split("/"))) for name in files)
         # Moved into place when whole, since other processes share the cache.
-        partial = Path(tempfile.mkdtemp(prefix=".partial-", dir=self._root))
+        scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=self._root))
         try:
-            archive.write_out(archive.open_files(data), partial)
-            partial.rename(folder)
+            archive.write_out(files, scratch / "new")
+            for name in files:
+                os.utime(scratch / "new" / name, (dated, dated))
+            # Another process may have been quicker, and be running from it by now.
+            if os.path.lexists(folder) and not _check(folder)[0]:
+                with suppress(FileNotFoundError):
+                    folder.rename(scratch / "old")
+            (scratch / "new").rename(folder)
         except OSError:
-            if not folder.is_dir():
+            if not _check(folder)[0]:
                 raise
         finally:
-            remove_tree(partial)
+            remove_tree(scratch)
+
+
+def _is_cache(name: str) -> bool:
+    return name == "__pycache__" or ".compiled" in name
+
+
+def _check(folder: Path) -> tuple[bool, float]:
+    """Whether it is as it was unpacked, and what it cost to find out."""
+    began = time.thread_time()
+    folders, dates = [str(folder)], []
+    try:
+        for each in folders:
+            with os.scandir(each) as entries:
+                for entry in entries:
+                    if _is_cache(entry.name):
+                        continue
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    else:
+                        dates.append(entry.stat(follow_symlinks=False).st_mtime)
+    except OSError:
+        dates = []
+    return set(dates) == {_EPOCH + len(dates)}, time.thread_time() - began

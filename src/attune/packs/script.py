@@ -1,0 +1,58 @@
+"""Gathers a script that belongs to no pack, with the code beside it that it names."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from attune.model.action import RUNNER_BY_SUFFIX
+from attune.model.errors import RefusedError
+from attune.model.limits import Limits
+from attune.packs.archive import Files, PackFile
+from attune.packs.folder import missing
+
+_IMPORTED = re.compile(r"^\s*(?:from|import)\s+([\w., ]+)", re.MULTILINE)
+# As in `. "$(dirname "$0")/lib/common.sh"`, `. $here/lib.sh` and `require("./helper")`.
+_RELATIVE_PATH = re.compile(r"""[.)}"'\w](?:/([\w.-]{1,100}(?:/[\w.-]{1,100}){0,8}))""")
+_NODE_ENDINGS = ("", ".js", "/index.js")
+
+
+def gather_script(script: Path, limits: Limits) -> Files:
+    """Only code in the script's own language comes along, since a data file beside it may hold a secret."""
+    runner = RUNNER_BY_SUFFIX.get(script.suffix.lower(), "shell")
+    files: Files = {}
+    size = 0
+    paths = [script]
+    for path in paths:
+        data = _read(path, limits)
+        files[path.relative_to(script.parent).as_posix()] = PackFile(data)
+        size += len(data)
+        limits.check("pack_size", size, f"{script}, with what it uses,")
+        for named in _named_in(data.decode(errors="replace"), runner, script.parent, path.parent):
+            if RUNNER_BY_SUFFIX.get(named.suffix) == runner and named not in paths and os.path.isfile(named):
+                paths.append(named)
+    return files
+
+
+def _named_in(text: str, runner: str, root: Path, folder: Path) -> Iterator[Path]:
+    if runner == "python":
+        for names in _IMPORTED.findall(text):
+            for name in re.findall(r"(?<![\w.])\w+", names):
+                yield root / f"{name}.py"
+                if os.path.isfile(root / name / "__init__.py"):
+                    yield from (root / name).rglob("*.py")
+    else:
+        for name in set(_RELATIVE_PATH.findall(text)):
+            if ".." not in name.split("/"):
+                yield from (folder / f"{name}{ending}" for ending in (_NODE_ENDINGS if runner == "node" else [""]))
+
+
+def _read(path: Path, limits: Limits) -> bytes:
+    try:
+        with path.open("rb") as file:
+            limits.check("pack_size", os.fstat(file.fileno()).st_size, str(path))
+            return file.read(limits.pack_size + 1)
+    except FileNotFoundError:
+        raise missing(path, "file") from None
+    except OSError as error:
+        raise RefusedError(f"{path} cannot be read: {error.strerror}.") from None
