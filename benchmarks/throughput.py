@@ -81,8 +81,8 @@ def measure(folder, count, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=3000)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--count", type=int, default=1500)
+    parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
     # Not /tmp, which may be in memory, where a commit costs nothing.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:

@@ -64,14 +64,16 @@ async def assemble(
             # Before the first request, so that no answer shows a dead worker's execution as running.
             await recovery.look()
             tasks.start(recovery.run())
+            link = (
+                DirectLink(database, wakeups, await service.environment(DEFAULT_ENVIRONMENT)) if worker_kind else None
+            )
             if worker_kind or is_server:
-                tasks.start(place_for_ever(database, wakeups))
+                tasks.start(place_for_ever(database, wakeups, link))
             # The API outlives the worker, so that followers see how the last executions end.
             api = await stack.enter_async_context(AsyncExitStack())
             stack.callback(wakeups.close)
             worker = None
-            if worker_kind:
-                link = DirectLink(database, wakeups, await service.environment(DEFAULT_ENVIRONMENT))
+            if link:
                 worker = Worker(settings, link, temporary=worker_kind == "temporary")
                 await stack.enter_async_context(worker.running())
                 if worker_kind == "temporary":

@@ -1,7 +1,7 @@
 """The link of a worker that can reach the database and the bus itself."""
 
 import json
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable
 from typing import Any
 
 from sqlalchemy import Connection
@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from attune import bus
 from attune.model.caller import Environment
 from attune.model.execution import Report
+from attune.model.loops import outlasting_outages
 from attune.model.schema import with_defaults
 from attune.model.worker import Assignment, Registration, shut_down
 from attune.store import executions, packs, transitions, workers
@@ -24,6 +25,7 @@ class DirectLink:
         self._database = database
         self._bus = wakeups
         self._environment = environment
+        self._begin: Callable[[Assignment], None] | None = None
 
     @property
     def _holder(self) -> str:
@@ -37,15 +39,24 @@ class DirectLink:
     async def heartbeat(self) -> bool:
         return await self._database.write(workers.heartbeat, self._holder)
 
-    def work_signals(self) -> AsyncIterator[None]:
-        return self._signals(bus.assigned_to(self._holder))
+    async def take_work(self, begin: Callable[[Assignment], None]) -> None:
+        self._begin = begin
+        async for _ in self._signals(bus.assigned_to(self._holder)):
+            with outlasting_outages("Taking work"):
+                if pass_on := await self._database.write(self.start_within, self._holder):
+                    pass_on()
 
-    async def start(self) -> list[Assignment]:
-        rows = await self._database.write(transitions.start_assigned, self._holder, self._registration.name)
-        assignments = [_assignment(row) for row in rows]
-        for each in assignments:
-            self._bus.ring(bus.progress_of(each.id))
-        return assignments
+    def start_within(self, connection: Connection, holder: str) -> Callable[[], None] | None:
+        if (begin := self._begin) is None or holder != self._holder:
+            return None
+        rows = transitions.start_assigned(connection, holder, self._registration.name)
+
+        def pass_on() -> None:
+            for assignment in map(_assignment, rows):
+                begin(assignment)
+                self._bus.ring(bus.progress_of(assignment.id))
+
+        return pass_on
 
     def stop_signals(self) -> AsyncIterator[None]:
         return self._signals(bus.stops_for(self._holder))
@@ -65,6 +76,7 @@ class DirectLink:
         return await self._database.read(packs.archive, self._environment.id, digest)
 
     async def withdraw(self) -> None:
+        self._begin = None
         await self._database.write(_withdraw, self._holder)
         self._bus.ring(bus.QUEUE)
 

@@ -1,4 +1,4 @@
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Protocol
 
 from attune.model.execution import Report
@@ -13,11 +13,8 @@ class Link(Protocol):
     async def heartbeat(self) -> bool:
         """False if the worker has been given up as lost, and must register again."""
 
-    def work_signals(self) -> AsyncIterator[None]:
-        """Yields at once, then whenever work may have been assigned."""
-
-    async def start(self) -> list[Assignment]:
-        """Marks all that is assigned as running. From here on the worker owns those records."""
+    async def take_work(self, begin: Callable[[Assignment], None]) -> None:
+        """Until cancelled, marks what is assigned as running and passes it on. The worker then owns the record."""
 
     def stop_signals(self) -> AsyncIterator[None]:
         """Yields whenever a running execution may have been cancelled."""
@@ -31,6 +28,6 @@ class Link(Protocol):
     async def pack(self, digest: str) -> bytes: ...
 
     async def withdraw(self) -> None:
-        """Takes no more work, and hands back what has not started."""
+        """Takes no more work, and hands back what has not started. What did start has been passed on by then."""
 
     async def deregister(self) -> None: ...

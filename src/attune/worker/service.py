@@ -38,7 +38,6 @@ class Worker:
         self._directory = settings.home / WORKERS_FOLDER / self.incarnation
         self._executors: dict[int, Executor] = {}
         self._taking_work = True
-        self._starting = asyncio.Lock()
         self._idle = asyncio.Event()
         self._idle.set()
 
@@ -50,7 +49,7 @@ class Worker:
             await self._link.register(self._registration())
             stack.push_async_callback(self._deregister)
             async with background_tasks() as self._tasks:
-                for loop in self._beat(), self._take_work(), self._obey_stops():
+                for loop in self._beat(), self._link.take_work(self._begin), self._obey_stops():
                     self._tasks.start(loop)
                 yield
                 await self._drain()
@@ -112,13 +111,6 @@ class Worker:
                     log.warning("This worker was given up as lost, and is registering again.")
                     await self._link.register(self._registration())
 
-    async def _take_work(self) -> None:
-        async for _ in self._link.work_signals():
-            async with self._starting:
-                with outlasting_outages("Taking work"):
-                    for assignment in await self._link.start() if self._taking_work else ():
-                        self._begin(assignment)
-
     def _begin(self, assignment: Assignment) -> None:
         executor = self._executors[assignment.id] = Executor(assignment, self._equipment)
         self._idle.clear()
@@ -134,9 +126,7 @@ class Worker:
 
     async def _obey_stops(self) -> None:
         async for _ in self._link.stop_signals():
-            # A cancel can follow a start so closely that its executor does not exist yet.
-            async with self._starting:
-                held = dict(self._executors)
+            held = dict(self._executors)
             with outlasting_outages("Looking for cancelled executions"):
                 running = await self._link.running() if held else {}
                 for execution_id, executor in held.items():
@@ -146,11 +136,10 @@ class Worker:
                         executor.stop(cancelled_outcome(user))
 
     async def _drain(self) -> None:
-        async with self._starting:
-            self._taking_work = False
+        self._taking_work = False
+        with outlasting_outages("Handing back work"):
+            await self._link.withdraw()
         if self._executors:
-            with outlasting_outages("Handing back work"):
-                await self._link.withdraw()
             grace = 0 if self._temporary else self._settings.worker.shutdown_grace
             if grace:
                 log.info("Waiting up to %g s for %d running execution(s).", grace, len(self._executors))
