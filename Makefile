@@ -19,6 +19,8 @@ lint: .venv/.installed .venv/.developing
 bench: .venv/.installed
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/cold_start.py
+	$(BIN)/python benchmarks/masking.py
+	$(BIN)/python benchmarks/secrets_in_scope.py
 
 lock: .venv/.installed .venv/.developing
 	$(BIN)/uv pip compile -q pyproject.toml --group dev --universal --python-version 3.11 \

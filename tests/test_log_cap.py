@@ -6,13 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attune.model.limits import Limits
+from attune.secrets.masking import Masker
 from attune.worker.output import Log
+from attune.worker.protection import Protection
 
 
 @given(st.lists(st.binary(max_size=40), max_size=12), st.integers(1, 120))
 def test_however_output_is_cut_a_log_is_whole_or_its_two_ends_with_the_gap_counted(writes, limit):
     with tempfile.TemporaryDirectory() as folder:
-        log = Log("log", lambda: folder, Limits(log_size=limit))
+        log = Log("log", lambda: folder, Limits(log_size=limit), Protection(Masker()))
         for data in writes:
             log.write(data)
         note = log.end()

@@ -199,7 +199,7 @@ def test_tools_called_in_parallel_do_not_mix(server):
 
 
 def test_a_tool_that_is_misused_fails_the_script_with_the_reason(server):
-    assert "'novalue' is not NAME=VALUE" in server.shell("action-set novalue")["error"]
+    assert "must be NAME=VALUE" in server.shell("action-set novalue")["error"]
 
 
 @pytest.mark.parametrize(

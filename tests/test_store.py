@@ -10,6 +10,7 @@ import sqlalchemy
 
 from attune import config
 from attune.model.execution import Outcome, Report, Segment
+from attune.service import contents
 from attune.store import files, tables, transitions
 from attune.store.database import Database
 
@@ -113,6 +114,7 @@ def test_a_file_is_listed_only_when_whole_and_a_piece_may_be_sent_again(queued):
         first = Segment("f", 0, b"ab", readable=False)
         assert await send(first) == await send(replace(first, data=b"abc")) == {}
         assert await send(Segment("f", 3, b"de")) == {1: {"f": 5}}
-        assert [await database.read(files.read, "u", "f", start, 5) for start in (0, 1, 4)] == [b"abcde", b"bcde", b"e"]
+        stretches = [await database.read(contents.read, contents.StoredFile("u", "f", 5), start) for start in (0, 1, 4)]
+        assert stretches == [b"abcde", b"bcde", b"e"]
 
     on_database(queued, scenario)

@@ -20,6 +20,7 @@ from attune.api import application, listener
 from attune.api.plumbing import Admin
 from attune.bus import Bus
 from attune.config import Settings
+from attune.links.assignments import Assignments
 from attune.links.direct import DirectLink
 from attune.model.caller import DEFAULT_ENVIRONMENT, local_user
 from attune.model.errors import RefusedError
@@ -60,13 +61,18 @@ async def assemble(
     with closing(Database(settings, wakeups.ring_all)) as database:
         async with background_tasks() as tasks, AsyncExitStack() as stack:
             service = Service(database, wakeups, settings)
+            if worker_kind or is_server:
+                # With the wrong key it would take work that it cannot do, and store what nobody can read.
+                await database.read(service.vault.ring_if_any)
             recovery = Recovery(database, wakeups)
             # Before the first request, so that no answer shows a dead worker's execution as running.
             await recovery.look()
             tasks.start(recovery.run())
-            link = (
-                DirectLink(database, wakeups, await service.environment(DEFAULT_ENVIRONMENT)) if worker_kind else None
-            )
+            link = None
+            if worker_kind:
+                environment = await service.environment(DEFAULT_ENVIRONMENT)
+                assignments = Assignments(service.vault, environment.id, settings.artifacts.encrypt)
+                link = DirectLink(database, wakeups, environment, assignments)
             if worker_kind or is_server:
                 tasks.start(place_for_ever(database, wakeups, link))
             # The API outlives the worker, so that followers see how the last executions end.
@@ -80,7 +86,7 @@ async def assemble(
                     service.executions.reservation = Reservation(worker.incarnation, worker.runtimes)
             routes = application.create(service, Admin(local_user(), door[1]))
             await api.enter_async_context(listener.serving(routes, door[0]))
-            yield Parts(service, Upkeep(service.retention, settings.home), worker, tasks)
+            yield Parts(service, Upkeep(service.retention, service.rotation, settings.home), worker, tasks)
 
 
 def _suspend_between_writes(number: int, _: object) -> None:

@@ -68,11 +68,12 @@ class WorkerSettings:
 class ArtifactSettings:
     base_dir: str = _setting(_TEXT, "artifacts")
     retention_days: float = _setting({"type": "number", "minimum": 0, "maximum": 100_000}, 30)
+    encrypt: bool = _setting({"type": "boolean"}, False)
 
 
 @dataclass(frozen=True, repr=False)
 class SecuritySettings:
-    encryption_key: str | None = _setting(_OPTIONAL_TEXT)
+    encryption_key: str | None = _setting(_OPTIONAL_TEXT | {"secret": True})
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 import json
 import os
+import pty
 import shutil
 import sqlite3
 import subprocess
 import sys
 import textwrap
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx2
@@ -76,6 +77,33 @@ class Machine:
     def sql(self, statement):
         with closing(sqlite3.connect(self.home / "attune.db")) as database, database:
             return database.execute(statement).fetchall()
+
+    def secret(self, name, value, *scope, **options):
+        return self.cli("secret", "set", name, *scope, stdin=value.encode(), **options)
+
+    def places_holding(self, text):
+        """The files below the home, the server's log, and a dump of the database."""
+        with closing(sqlite3.connect(self.home / "attune.db")) as database:
+            dump = "\n".join(database.iterdump())
+        paths = [path for path in (*self.home.rglob("*"), self.folder / "server.log") if path.is_file()]
+        in_dump = text in dump or text.encode().hex().upper() in dump
+        return [path.name for path in paths if text.encode() in path.read_bytes()] + ["dump"] * in_dump
+
+    def at_a_terminal(self, *arguments, answers, status=0, env=None):
+        """Types each answer once its prompt has appeared, and returns all that the terminal showed."""
+        ours, theirs = pty.openpty()
+        child = self.start(*arguments, env=env, stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True)
+        os.close(theirs)
+        shown = b""
+        with open(ours, "r+b", buffering=0) as screen, suppress(OSError):
+            for number, answer in enumerate(answers, 1):
+                while shown.count(b"(not shown): ") < number:
+                    shown += screen.read(4096)
+                screen.write(answer.encode())
+            while True:
+                shown += screen.read(4096)
+        assert child.wait() == status, shown
+        return shown.decode()
 
     def pack(self, actions, ref="demo", manifest=""):
         self.write(f"{ref}/pack.yaml", f"ref: {ref}\n{textwrap.dedent(manifest)}")

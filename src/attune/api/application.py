@@ -6,7 +6,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from attune.api import catalog, executions
+from attune.api import catalog, executions, secrets
 from attune.api.plumbing import Admin, problem, reply
 from attune.model.errors import AttuneError, RefusedError
 from attune.service.facade import Service
@@ -16,7 +16,7 @@ def create(service: Service, admin: Admin) -> FastAPI:
     # The stock documentation pages load their scripts from the internet.
     application = FastAPI(title="Attune", version="1", docs_url=None, redoc_url=None, redirect_slashes=False)
     application.state.service, application.state.admin = service, admin
-    for router in executions.router, catalog.router:
+    for router in executions.router, catalog.router, secrets.router:
         application.include_router(router, prefix="/api/v1")
 
     @application.get("/healthz")

@@ -1,3 +1,4 @@
+import logging
 import re
 from collections.abc import AsyncIterator
 from dataclasses import astuple
@@ -8,19 +9,31 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.types import Send
 
 from attune.api.plumbing import Authorised, reply, reply_list, reply_text, takes
 from attune.model import jsontext
-from attune.model.errors import RefusedError, nearest, shorten
+from attune.model.errors import DamageError, RefusedError, shorten
 from attune.model.execution import LARGEST_PAGE, Filter, statuses_named
 from attune.model.schema import closed
 from attune.service.artifacts import Position
 from attune.service.submission import REQUEST
 
+log = logging.getLogger(__name__)
+
 
 class _Anything(PathConvertor):
     # Unlike `path`, it takes a file name with a line break in it.
     regex = "(?s:.+)"
+
+
+class _Download(StreamingResponse):
+    async def stream_response(self, send: Send) -> None:
+        """Past the headers, damage can only break the connection. The client asks for the rest, and is told why."""
+        try:
+            await super().stream_response(send)
+        except DamageError as error:
+            log.info("A download was cut off: %s", error)
 
 
 register_url_convertor("anything", _Anything())
@@ -62,8 +75,7 @@ async def list_executions(
 ) -> Response:
     """Newest first; with `finished=false`, oldest first."""
     # Ignoring a misspelt filter would answer another question than the one that was asked.
-    for name in access.request.query_params.keys() - _FILTERS:
-        raise RefusedError(f"There is no filter {shorten(name)!r}.{nearest(name, _FILTERS)}")
+    access.refuse_other_queries(_FILTERS, "filter")
     wanted = Filter(finished, worker or unit, user, action, statuses_named(status or []), _time(since), _time(until))
     records, following = await access.service.executions.page(access.caller, wanted, cursor, limit)
     return reply_text(f'{{"items":[{",".join(records)}],"next":{jsontext.dump(following and str(following))}}}')
@@ -95,19 +107,25 @@ async def delete_files(access: Authorised, key: str) -> Response:
 
 
 @router.get("/executions/{key}/files/{name:anything}")
-async def download(access: Authorised, key: str, name: str) -> Response:
-    size, content = await access.service.artifacts.open(access.caller, key, name)
+async def download(access: Authorised, key: str, name: str, offset: Annotated[int, Query(ge=0)] = 0) -> Response:
+    size, content = await access.service.artifacts.open(access.caller, key, name, offset)
     headers = {
         "Content-Length": str(size),
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name.rpartition('/')[2], safe='')}",
         "X-Content-Type-Options": "nosniff",
     }
-    return StreamingResponse(content, headers=headers, media_type="application/octet-stream")
+    return _Download(content, headers=headers, media_type="application/octet-stream")
+
+
+@router.get("/executions/{key}/key")
+async def show_data_key(access: Authorised, key: str) -> Response:
+    """The key to this one execution's encrypted files on its worker's disk."""
+    return reply(await access.service.artifacts.data_key(access.caller, key))
 
 
 @router.get("/executions/{key}/logs")
 async def follow(access: Authorised, key: str) -> Response:
-    """Server-sent events: `stdout`, `stderr`, `message`, `waiting` and `end`. Resume with `Last-Event-ID`."""
+    """Server-sent events: `stdout`, `stderr`, `message`, `waiting`, `damage`, `end`. Resume with `Last-Event-ID`."""
     resumed = access.request.headers.get("last-event-id") or "0:0:0"
     if not (match := _POSITION.fullmatch(resumed)):
         raise RefusedError(f"{shorten(resumed)!r} is not the ID of an event of this stream.")

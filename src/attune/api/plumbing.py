@@ -11,7 +11,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from attune.model import jsontext
 from attune.model.action import Schema
 from attune.model.caller import DEFAULT_ENVIRONMENT, ENVIRONMENT_HEADER, Caller
-from attune.model.errors import AttuneError, RefusedError, TooLargeError
+from attune.model.errors import AttuneError, RefusedError, TooLargeError, nearest, shorten
 from attune.service.facade import Service
 
 _bearer = HTTPBearer(auto_error=False)
@@ -30,6 +30,10 @@ class Access:
     service: Service
     caller: Caller
     request: Request
+
+    def refuse_other_queries(self, known: set[str], noun: str = "query parameter") -> None:
+        for name in self.request.query_params.keys() - known:
+            raise RefusedError(f"There is no {noun} {shorten(name)!r}.{nearest(name, known)}")
 
     async def body(self, most: int, refusal: TooLargeError) -> bytes:
         declared = self.request.headers.get("content-length", "")

@@ -5,12 +5,15 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
+from pathlib import Path
 
 from attune import home
 from attune.cli.session import Session
+from attune.client.connection import Connection
 from attune.config import Settings
 from attune.model.errors import AttuneError, size_text
 from attune.runtimes.registry import Registry
+from attune.secrets import keyfile
 
 Finding = tuple[str, str, str]
 
@@ -44,8 +47,30 @@ def _record(session: Session) -> Iterator[Finding]:
         return
     yield "database", "ok", "the server's answers" if url else "it opens, and its schema is current"
     yield "server", "ok", f"{url}, with {len(active)} active worker(s)" if url else "none; `attune run` needs none"
+    yield _encryption(api)
     if stuck:
         yield "queue", "warning", f"{len(stuck)} execution(s) wait for {stuck[0]['waiting_for']}. See `attune queue`."
+
+
+def _encryption(api: Connection) -> Finding:
+    try:
+        state = api.call("GET", "/encryption")
+        unreadable = [each["name"] for each in api.call("GET", "/secrets")["items"] if not each["readable"]]
+    except AttuneError as error:
+        return "encryption", "failed", str(error)
+    if unreadable:
+        return "encryption", "warning", f"These secrets cannot be decrypted, so set them again: {', '.join(unreadable)}"
+    if state["rotating"]:
+        return (
+            "encryption",
+            "warning",
+            "A rotation has not finished. `attune secret rotate` will finish it.",
+        )
+    return (
+        "encryption",
+        "ok",
+        f"the key in {state['source']} matches" if state["in_use"] else "nothing is encrypted yet",
+    )
 
 
 def _home(settings: Settings) -> Iterator[Finding]:
@@ -59,9 +84,14 @@ def _home(settings: Settings) -> Iterator[Finding]:
     spool = next(path for path in (settings.artifacts_dir, *settings.artifacts_dir.parents) if os.path.exists(path))
     if not spool.is_dir() or not os.access(spool, os.W_OK | os.X_OK):
         yield "artifacts", "failed", f"{spool} is not a folder that can be written to. Set artifacts.base_dir."
-    token = folder / home.TOKEN
-    if token.exists() and token.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+    if _others_can_read(token := folder / home.TOKEN):
         yield "token", "failed", f"Others can read {token}. Delete it and restart the server to get a new one."
+    if _others_can_read(key := folder / keyfile.NAME):
+        yield "key", "failed", f"Others can read {key}. `attune secret rotate` makes a new one."
+
+
+def _others_can_read(path: Path) -> bool:
+    return path.exists() and bool(path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO))
 
 
 async def _survey() -> dict[str, str | None]:

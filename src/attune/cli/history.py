@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +15,7 @@ from attune.cli.session import Session, command
 from attune.cli.watching import Record, event_bytes
 from attune.client.connection import Connection, path_of
 from attune.model import jsontext
-from attune.model.errors import RefusedError, shorten, size_text
+from attune.model.errors import DamageError, RefusedError, shorten, size_text
 
 commands = typer.Typer()
 
@@ -65,7 +66,7 @@ def _print_records(records: list[Record], when_empty: str) -> None:
 def _gist(record: Record) -> str:
     if record["waiting_for"]:
         return f"waits for {record['waiting_for']}"
-    result = "(a large result)" if "result" in record["omitted"] else jsontext.as_text(record["result"])
+    result = "(`attune show` has its result)" if "result" in record["omitted"] else jsontext.as_text(record["result"])
     return shorten(record["error"] or result, 120)
 
 
@@ -128,6 +129,8 @@ def _followed(api: Connection, key: str, stream: str) -> Iterator[bytes]:
     for kind, data in api.follow(key):
         if kind == stream:
             yield event_bytes(data)
+        elif kind == "damage" and data["stream"] == stream:
+            raise DamageError(data["text"])
         elif kind == "waiting":
             terminal.note(f"Waiting for {data['text']}.", "dim")
 
@@ -139,27 +142,44 @@ def files(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The file to get.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="PATH", help="Where to save it.")] = None,
     delete: Annotated[bool, typer.Option("--delete", help="Delete all of its logs and files.")] = False,
+    decrypt: Annotated[
+        bool, typer.Option("--decrypt", help="NAME is the path of an encrypted copy on a worker.")
+    ] = False,
 ) -> None:
     """List an execution's files, get one, or delete them all."""
     if delete and (name or output):
         raise RefusedError("--delete deletes all of an execution's files, so it takes no NAME and no -o.")
-    if output and not name:
-        raise RefusedError(f"-o needs the NAME of a file. `attune files {key}` lists them.")
+    if (output or decrypt) and not name:
+        raise RefusedError(
+            f"{'-o' if output else '--decrypt'} needs the NAME of a file. `attune files {key}` lists them."
+        )
     if name and session.as_json and not output:
         raise RefusedError("With --json, stdout cannot hold the file. Add -o PATH.")
     api = session.connect()
+    fetch = partial(_decrypted, api) if decrypt else api.download
     if name and output:
         path = output / Path(name).name if output.is_dir() else output
-        size = _save(api.download(key, name), path)
+        if decrypt and path.exists() and path.samefile(name):
+            raise RefusedError(f"{name} cannot be decrypted onto itself. Give -o another path.")
+        size = _save(fetch(key, name), path)
         saved = {"name": name, "size": size, "path": str(path)}
         session.show(saved, lambda _: terminal.note(f"Saved {path} ({size_text(size)})."))
     elif name:
-        _copy(api.download(key, name), sys.stdout.buffer)
+        _copy(fetch(key, name), sys.stdout.buffer)
     elif delete:
         deleted = api.call("DELETE", path_of("executions", key, "files"))["items"]
         session.show(deleted, lambda _: terminal.say(f"Deleted {len(deleted)} file(s). The record stays."))
     else:
         session.show(api.call("GET", path_of("executions", key, "files"))["items"], _print_files)
+
+
+def _decrypted(api: Connection, key: str, path: str) -> Iterator[bytes]:
+    from attune.secrets import sealed_files
+    from attune.secrets.sealing import DataKey
+
+    with open(path, "rb") as file:
+        found = api.call("GET", path_of("executions", key, "key"))
+        yield from sealed_files.opened(DataKey(found["uuid"], bytes.fromhex(found["key"])), file)
 
 
 def _print_files(listed: list[dict[str, Any]]) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from attune.cli import terminal, values
+from attune.cli import prompts, terminal, values
 from attune.cli.session import Session, command
 from attune.client.connection import path_of
 from attune.model.errors import RefusedError
@@ -40,7 +40,7 @@ def check(session: Session, path: Folder = Path()) -> None:
     if problems := version.pack.problems + syntax_problems(version, data, str(path)):
         raise RefusedError("\n".join(problems))
     report = {"ref": version.pack.ref, "actions": list(version.actions), "warnings": version.pack.warnings}
-    _warn(report)
+    terminal.warn(version.pack.warnings)
     session.show(report, lambda _: terminal.say(f"The pack {version.pack.ref} is sound, with {_count(report)}."))
 
 
@@ -57,7 +57,7 @@ def install(
     api = session.connect()
     with terminal.progress(f"Installing {source}"):
         installed = api.call("POST", "/packs", data, origin=terminal.sendable(source))
-    _warn(installed)
+    terminal.warn(installed["warnings"])
     title = " ".join(filter(None, [installed["ref"], installed["version"]]))
     session.show(installed, lambda _: terminal.say(f"Installed {title}, with {_count(installed)}."))
 
@@ -100,7 +100,8 @@ def config(
         current = api.call("GET", path_of("packs", ref, "config"))
         session.show(current, lambda _: terminal.say(terminal.as_shown(current)))
         return
-    typed = values.with_types(given, {}, api.call("GET", path_of("packs", ref))["config_schema"], limits)
+    schema = api.call("GET", path_of("packs", ref))["config_schema"]
+    typed = prompts.with_missing_secrets(values.with_types(given, {}, schema, limits), schema, limits)
     try:
         saved = api.call("PUT", path_of("packs", ref, "config"), typed)
     except RefusedError as refusal:
@@ -130,6 +131,8 @@ def show_action(session: Session, ref: Ref) -> None:
         *((name, found[name]) for name in ("ref", "description", "runner_type", "entry_point", "unavailable")),
         ("timeout", found["timeout"] and f"{found['timeout']:g} s"),
         ("parameters", _describe_schema(found["parameters"])),
+        ("secrets", None if found["secrets"] is None else ", ".join(found["secrets"]) or "none"),
+        ("required_secrets", ", ".join(found["required_secrets"])),
     ]
     session.show(found, lambda _: terminal.print_fields(fields))
 
@@ -140,6 +143,7 @@ def _describe_schema(schema: dict[str, Any]) -> str:
         part = part if isinstance(part, dict) else {}
         kind = part.get("enum") or part.get("type", "any")
         facts = [" | ".join(map(str, kind)) if isinstance(kind, list) else kind]
+        facts += ["secret"] if part.get("secret") else []
         if "default" in part:
             facts.append(f"default {json.dumps(part['default'], ensure_ascii=False)}")
         elif name in schema.get("required", ()):
@@ -156,8 +160,3 @@ def _installed(found: dict[str, Any]) -> str | None:
 
 def _count(found: dict[str, Any]) -> str:
     return f"{len(found['actions'])} action{'' if len(found['actions']) == 1 else 's'}"
-
-
-def _warn(found: dict[str, Any]) -> None:
-    for warning in found["warnings"]:
-        terminal.note(f"Warning: {warning}", "yellow")

@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
+from attune.cli import prompts, terminal, values
 from attune.cli import target as targets
-from attune.cli import terminal, values
 from attune.cli.session import Session, command
 from attune.cli.watching import exit_status, note_ending, see_through
 from attune.client.connection import path_of
 from attune.model.errors import RefusedError
 from attune.model.execution import UNFINISHED
+from attune.model.secret_fields import may_hold_secret
 
 commands = typer.Typer()
 
@@ -42,10 +43,13 @@ def run(
     from_file = values.read_values(params, limits) if params else {}
     api = session.connect(with_worker=not background)
     found = targets.resolve(api, target, pack, limits)
+    schema = found.action["parameters"]
+    prompts.hide_arguments({name for name in assigned if may_hold_secret(schema, [name])})
+    parameters = prompts.with_missing_secrets(values.with_types(from_file, assigned, schema, limits), schema, limits)
     request = {
         "action": found.action["ref"],
         "pack_digest": found.snapshot,
-        "parameters": values.with_types(from_file, assigned, found.action["parameters"], limits),
+        "parameters": parameters,
         "context": context_values,
         "timeout": timeout,
         "keep_processes": keep_processes or None,
@@ -76,6 +80,8 @@ def wait(session: Session, key: Id) -> int:
     else:
         if record["result"] is not None:
             terminal.say(terminal.as_shown(record["result"]))
+        elif "result" in record["omitted"]:
+            terminal.warn([record["messages"][-1]["text"]])
         note_ending(record)
     return exit_status(record)
 

@@ -36,6 +36,11 @@ def note(text: str, colour: str | None = None) -> None:
     print(paint(tame(text), colour, sys.stderr), file=sys.stderr, flush=True)
 
 
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        note(f"Warning: {warning}", "yellow")
+
+
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
 

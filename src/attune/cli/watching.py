@@ -86,6 +86,8 @@ def _show_output(api: Connection, key: str) -> bytearray:
             _write(sys.stderr, event_bytes(data))
         elif kind == "message":
             terminal.note(f"* {data['text']}", "dim")
+        elif kind == "damage":
+            terminal.warn([data["text"]])
         elif kind == "waiting":
             terminal.note(f"Waiting for {data['text']}.", "dim")
     return printed

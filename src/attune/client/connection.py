@@ -117,8 +117,19 @@ class Connection:
                 raise UnreachableError("The server is shutting down.")
 
     def download(self, key: int | str, name: str) -> Iterator[bytes]:
-        with self._stream("GET", path_of("executions", key, "files") + _step(name)) as response:
-            yield from response.iter_bytes()
+        """If it breaks off, asking for the rest either gets that, or the reason."""
+        path, offset = path_of("executions", key, "files") + _step(name), 0
+        while True:
+            start = offset
+            try:
+                with self._stream("GET", path, params={"offset": start}) as response:
+                    for chunk in response.iter_bytes():
+                        offset += len(chunk)
+                        yield chunk
+                return
+            except UnreachableError:
+                if offset == start:
+                    raise
 
     def reconnect(self) -> None:
         """Called after each failure that will be tried again."""

@@ -23,7 +23,8 @@ function fail(error) {
     console.error(util.inspect(error).split("\n").filter((line) => !ours(line)).join("\n"));
   }
   const summary = error instanceof UnfitResultError ? error.message : error instanceof Error ? `${error}` : util.inspect(error);
-  report("error", summary.slice(0, 8192));
+  // Far more than the worker keeps, so that it is the worker that cuts, once it has masked.
+  report("error", summary.slice(0, 65536));
   process.exit(1);
 }
 

@@ -11,7 +11,8 @@ from types import CodeType, CoroutineType, ModuleType, TracebackType
 
 from . import python_result, wire
 
-_MOST_ERROR_CHARACTERS = 8192
+# Far more than the worker keeps, so that it is the worker that cuts, once it has masked.
+_MOST_ERROR_CHARACTERS = 65536
 _REHEARSALS = 20
 _CACHE_SUFFIX = f".{sys.implementation.cache_tag}.compiled"
 _ENVIRONMENT: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]

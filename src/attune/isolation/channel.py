@@ -14,7 +14,7 @@ from typing import Any
 from attune.guest.wire import write_private
 from attune.isolation.workspace import Workspace
 from attune.model import jsontext
-from attune.model.errors import RefusedError, shorten
+from attune.model.errors import RefusedError
 from attune.model.limits import Limits
 
 _TOOLS = ("action-get", "action-set", "action-log", "action-fail")
@@ -117,9 +117,10 @@ class Channel:
         name, equals, text = assignment.partition("=")
         *parents, last = name.split(".")
         if not equals or not last or not all(parents):
-            raise RefusedError(f"{shorten(assignment)!r} is not NAME=VALUE.")
+            # Cut short or quoted, a secret in it might not be recognised.
+            raise RefusedError("each argument must be NAME=VALUE. Quote a value that has spaces.")
         if len(parents) >= self._limits.depth:
-            raise jsontext.too_deep(shorten(name), self._limits.depth)
+            raise jsontext.too_deep("The name", self._limits.depth)
         owner = self.values
         for step in parents:
             owner = owner.setdefault(step, {})

@@ -54,6 +54,9 @@ class Output(Protocol):
 
     def message(self, text: str) -> None: ...
 
+    def masked(self, text: str) -> str:
+        """All of the above are masked anyway. This is for a text that is about to be cut, perhaps within a secret."""
+
 
 class StartError(Exception):
     """The action could not be started."""

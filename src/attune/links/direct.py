@@ -1,16 +1,14 @@
 """The link of a worker that can reach the database and the bus itself."""
 
-import json
 from collections.abc import AsyncIterator, Callable, Hashable
-from typing import Any
 
 from sqlalchemy import Connection
 
 from attune import bus
+from attune.links.assignments import Assignments
 from attune.model.caller import Environment
 from attune.model.execution import Report
 from attune.model.loops import outlasting_outages
-from attune.model.schema import with_defaults
 from attune.model.worker import Assignment, Registration, shut_down
 from attune.store import executions, packs, transitions, workers
 from attune.store.database import Database
@@ -21,10 +19,13 @@ _TICK_SECONDS = 5
 class DirectLink:
     _registration: Registration
 
-    def __init__(self, database: Database, wakeups: bus.Bus, environment: Environment) -> None:
+    def __init__(
+        self, database: Database, wakeups: bus.Bus, environment: Environment, assignments: Assignments
+    ) -> None:
         self._database = database
         self._bus = wakeups
         self._environment = environment
+        self._assignments = assignments
         self._begin: Callable[[Assignment], None] | None = None
 
     @property
@@ -50,9 +51,10 @@ class DirectLink:
         if (begin := self._begin) is None or holder != self._holder:
             return None
         rows = transitions.start_assigned(connection, holder, self._registration.name)
+        started = self._assignments.of(connection, rows)
 
         def pass_on() -> None:
-            for assignment in map(_assignment, rows):
+            for assignment in started:
                 begin(assignment)
                 self._bus.ring(bus.progress_of(assignment.id))
 
@@ -94,20 +96,3 @@ class DirectLink:
 def _withdraw(connection: Connection, holder: str) -> None:
     workers.close_slots(connection, holder)
     transitions.take_back_unstarted(connection, holder)
-
-
-def _assignment(row: tuple[Any, ...]) -> Assignment:
-    number, uuid, digest, parameters, context, request, given, definition, pack, config = row
-    action, terms = packs.action_from(definition), json.loads(request)
-    return Assignment(
-        id=number,
-        uuid=uuid,
-        action=action,
-        pack_digest=digest,
-        parameters=json.loads(parameters),
-        context=json.loads(context),
-        config=with_defaults(json.loads(config or "{}"), packs.pack_from(pack).config),
-        timeout=terms["timeout"],
-        keep_processes=terms.get("keep_processes", False),
-        working_dir=action.working_dir or json.loads(given).get("working_dir"),
-    )

@@ -1,11 +1,13 @@
 """Packs and their actions, whatever format they were read from."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 Schema = dict[str, Any]
 
 RUNNER_BY_SUFFIX = {".py": "python", ".sh": "shell", ".bash": "shell", ".js": "node", ".cjs": "node", ".mjs": "node"}
+PACK_REF = re.compile(r"\w[\w-]{0,99}")
 RUNTIME_ENTRY_POINTS = "attune.runtimes"
 LONGEST_TIMEOUT = 10**9
 
@@ -30,6 +32,9 @@ class Action:
     keep_processes: bool = False
     stdin_format: str | None = None
     """The format in which it also gets its parameters on stdin."""
+    secrets: list[str] | None = None
+    """The stored secrets that it gets, or None for all that are in scope."""
+    required_secrets: list[str] = field(default_factory=list)
     unavailable: str | None = None
     """Why it cannot be run."""
 

@@ -36,6 +36,16 @@ class TooLargeError(RefusedError):
     status = 413
 
 
+class WrongKeyError(RefusedError):
+    """The main key is missing, or is not the one that the database was encrypted with."""
+
+    status = 409
+
+
+class DamageError(AttuneError):
+    """What is stored is not what was written."""
+
+
 class UnreachableError(AttuneError):
     """The server or the database is out of reach."""
 

@@ -68,7 +68,7 @@ class Execution:
     parent: int | None
     operation: str | None
     omitted: list[str]
-    """The fields that a listing left empty because they are large."""
+    """The fields that a listing left empty because they are large, or a result that cannot be decrypted."""
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
@@ -107,6 +107,12 @@ class Segment:
     data: bytes
     readable: bool = True
     """Whether the file may be read up to here. An attached file may not, until its last piece."""
+    clear_size: int | None = None
+    """Given only if `data` is sealed."""
+
+    @property
+    def size(self) -> int:
+        return len(self.data) if self.clear_size is None else self.clear_size
 
 
 @dataclass(slots=True)

@@ -8,6 +8,8 @@ import jsonschema_rs
 from attune.model.action import Schema
 from attune.model.errors import RefusedError, nearest, shorten
 from attune.model.scalars import branches
+from attune.model.secret_fields import is_secret, may_hold_secret, sayable
+from attune.model.subschemas import Path, field_name
 
 _MOST_PROBLEMS = 5
 _ARTICLES = {
@@ -81,30 +83,44 @@ class Checker:
         path = list(error.instance_path)
         if error.schema_path[-1:] != ["additionalProperties"] or not isinstance(error.instance, dict):
             return []
+        if is_secret(self._schema, path) and path:
+            return [f"{self._name(path)} holds a name that it does not take."]
         known = [name for branch in branches(self._keyword_owner(error)) for name in branch.get("properties", {})]
         names = getattr(error.kind, "unexpected", None) or [name for name in error.instance if name not in known]
         return [
-            f"there is no {self._noun} {shorten(_field([*path, name]))!r}."
+            f"there is no {self._noun} {shorten(field_name([*path, name]))!r}."
             + (nearest(name, known) if known else " It takes none.")
             for name in names[:_MOST_PROBLEMS]
         ]
 
     def _describe(self, error: jsonschema_rs.ValidationError) -> str:
         path = list(error.instance_path)
-        keyword = error.schema_path[-1] if error.schema_path else None
+        keyword = str(error.schema_path[-1]) if error.schema_path else ""
         owner = self._keyword_owner(error)
         if missing := getattr(error.kind, "property", None):
-            return f"the {self._noun} {_field([*path, missing])!r} is required."
-        name = f"the {self._noun} {_field(path)!r}" if path else f"the {self._noun}s"
-        given = shorten(json.dumps(error.instance, ensure_ascii=False))
+            return f"the {self._noun} {field_name([*sayable(self._schema, path), missing])!r} is required."
+        name = self._name(path)
+        hidden = may_hold_secret(self._schema, path)
+        given = "what was given" if hidden else shorten(json.dumps(error.instance, ensure_ascii=False))
         if keyword == "type" and "type" in owner:
             types = owner["type"] if isinstance(owner["type"], list) else [owner["type"]]
             return f"{name} must be {' or '.join(_ARTICLES.get(each, f'a {each}') for each in types)}, not {given}."
         if keyword == "pattern" and "description" in owner:
             return f"{name} cannot be {given}. It wants: {owner['description']}"
         if keyword == "enum" and "enum" in owner:
-            return f"{name} cannot be {given}.{nearest(str(error.instance), map(str, owner['enum']))}"
+            hint = "" if hidden else nearest(str(error.instance), map(str, owner["enum"]))
+            return f"{name} cannot be {given}.{hint}"
+        if hidden:
+            # The library's words can quote a name in the value, or the constant that it has to equal.
+            limit = f": {owner[keyword]}" if keyword.startswith(("min", "max", "pattern")) and keyword in owner else ""
+            return f"{name} does not meet its schema's `{keyword}{limit}`."
         return f"{name} is {given}, but {shorten(error.message, 300)}."
+
+    def _name(self, path: Path) -> str:
+        if not path:
+            return f"the {self._noun}s"
+        known = sayable(self._schema, path)
+        return f"{'' if len(known) == len(path) else 'a value in '}the {self._noun} {field_name(known)!r}"
 
     def _keyword_owner(self, error: jsonschema_rs.ValidationError) -> Schema:
         owner: Any = self._schema
@@ -114,7 +130,3 @@ class Checker:
         except (LookupError, TypeError):
             return {}
         return owner if isinstance(owner, dict) else {}
-
-
-def _field(path: list[Any]) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")

@@ -1,9 +1,10 @@
 """What a worker says of itself, and what it is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from attune.model.action import Action
+from attune.model.secret import Grant
 
 WORKERS_FOLDER = "run"
 LOCK_FILE = "lock"
@@ -28,7 +29,7 @@ class Registration:
     heartbeat_interval: float
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True, repr=False)
 class Assignment:
     """Everything needed to run one execution."""
 
@@ -42,6 +43,11 @@ class Assignment:
     timeout: float
     keep_processes: bool
     working_dir: str | None
+    grant: Grant = field(default_factory=Grant)
+    secret_fields: dict[str, Any] = field(default_factory=dict)
+    """The values in `parameters` and `config` that are secret, by what a message would call them."""
+    data_key: bytes | None = None
+    """What to seal its artifacts with, if they are to be encrypted."""
 
 
 def shut_down(worker: str) -> str:

@@ -81,7 +81,8 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, level)
         if event.tag not in (None, "!") and not event.tag.startswith(_STANDARD_TAG):
-            raise self._refuse(event, f"the tag {event.tag} is not known. Quote a value that starts with `!`.")
+            # Neither this nor an unknown alias is quoted: it may be a password.
+            raise self._refuse(event, "this tag is not known. Quote a value that starts with `!`.")
         size_before, deepest_before, self.deepest = self.size, self.deepest, level
         self.size += 1
         value: Any
@@ -104,7 +105,8 @@ class _Builder:
 
     def _alias(self, event: Any, level: int) -> Any:
         if event.anchor not in self.anchors:
-            raise self._refuse(event, f"nothing above is named &{event.anchor}.{nearest(event.anchor, self.anchors)}")
+            hint = nearest(event.anchor, self.anchors)
+            raise self._refuse(event, f"no anchor above has this name.{hint} Quote a value that starts with `*`.")
         value, size, levels = self.anchors[event.anchor]
         self._reach(level + levels)
         self.size += size

@@ -14,24 +14,15 @@ from attune.model.errors import RefusedError, nearest
 from attune.model.limits import Limits
 from attune.model.scalars import typed
 from attune.model.schema import Checker, closed, without_nulls
+from attune.model.secret import NAME_PATTERN, NAME_RULE
 from attune.packs.archive import Files
-from attune.packs.parameters import ANYTHING, has_secret, read_schema
+from attune.packs.parameters import ANYTHING, read_schema
 from attune.packs.signature import read_signature
 
 _TEXT = {"type": "string"}
 # Running an action without what these ask for could do harm, so they are neither ignored nor taken for typing errors.
-_UNSUPPORTED = (
-    "secrets",
-    "required_secrets",
-    "retry",
-    "concurrency",
-    "labels",
-    "limits",
-    "sandbox",
-    "network",
-    "mounts",
-    "image",
-)
+_UNSUPPORTED = ("retry", "concurrency", "labels", "limits", "sandbox", "network", "mounts", "image")
+_SECRET_NAMES = {"type": "array", "items": _TEXT | {"pattern": NAME_PATTERN, "description": NAME_RULE}}
 _KEYS = closed(
     {
         **dict.fromkeys(("name", "description", "runner_type", "entry_point", "code", "working_dir"), _TEXT),
@@ -43,6 +34,8 @@ _KEYS = closed(
             "additionalProperties": {"type": ["string", "null"], "pattern": "^[^\\x00]*$"},
         },
         "keep_processes": {"type": "boolean"},
+        "secrets": _SECRET_NAMES,
+        "required_secrets": _SECRET_NAMES,
         "parameter_delivery": {"enum": ["env", "stdin"]},
         "parameter_format": {"enum": ["json", "yaml", "dotenv"]},
     }
@@ -83,6 +76,9 @@ class ActionReader:
         source = self.shown(path)
         document = yamltext.load_mapping(self._files[path].data, source, self._limits.depth)
         declared = document.pop("parameters", None)
+        # Taking out the last name in the list must not give the action every secret.
+        if document.get("secrets", []) is None:
+            document["secrets"] = []
         keys = without_nulls(typed(document, _KEYS), _KEYS)
         Checker(_KEYS, "key").check(keys, source)
         if not _NAME.fullmatch(keys.setdefault("name", name_for(path))):
@@ -119,7 +115,7 @@ class ActionReader:
             raise RefusedError(f"{script} is saved as UTF-16, which no interpreter reads. Save it as UTF-8.")
         runner = _runner(keys.get("runner_type") or runner_for(path or "", text), source)
         unsupported = [key for key in _UNSUPPORTED if keys.get(key)]
-        unsupported += ["runner_type: container"] * (runner == "container") + ["secret: true"] * has_secret(parameters)
+        unsupported += ["runner_type: container"] * (runner == "container")
         action = Action(
             pack=self._pack,
             name=keys["name"],
@@ -134,6 +130,8 @@ class ActionReader:
             working_dir=keys.get("working_dir"),
             keep_processes=keys.get("keep_processes", False),
             stdin_format=keys.get("parameter_format", "json") if keys.get("parameter_delivery") == "stdin" else None,
+            secrets=keys.get("secrets"),
+            required_secrets=keys.get("required_secrets", []),
             unavailable=f"it asks for {', '.join(unsupported)}, which this release lacks" if unsupported else None,
         )
         if runner == "python":

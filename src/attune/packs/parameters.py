@@ -54,14 +54,6 @@ def read_schema(declared: Any, source: str, key: str) -> Schema:
     return schema
 
 
-def has_secret(schema: Any) -> bool:
-    if isinstance(schema, list):
-        return any(map(has_secret, schema))
-    return isinstance(schema, dict) and (
-        schema.get("secret") is True or any(has_secret(part) for key, part in schema.items() if key != "default")
-    )
-
-
 def _is_whole_without_type(declared: dict[str, Any]) -> bool:
     inner = declared.get("properties")
     return (

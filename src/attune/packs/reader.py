@@ -6,19 +6,19 @@ import re
 from dataclasses import replace
 
 from attune.model import yamltext
-from attune.model.action import Action, Pack, PackVersion
+from attune.model.action import PACK_REF, Action, Pack, PackVersion
 from attune.model.errors import RefusedError
 from attune.model.limits import Limits
 from attune.model.scalars import typed
 from attune.model.schema import Checker, closed, without_nulls
+from attune.model.secret_fields import secret_defaults
 from attune.packs import archive
 from attune.packs.actions import ActionReader, runner_for
 from attune.packs.archive import Files, PackFile
 from attune.packs.folder import MANIFESTS
-from attune.packs.parameters import has_secret, read_schema
+from attune.packs.parameters import read_schema
 
 SCRIPT_PACK = "script"
-REF = re.compile(r"\w[\w-]{0,99}")
 
 _TEXT = {"type": "string"}
 _KEYS = closed(
@@ -38,10 +38,13 @@ def read_pack(files: Files, origin: str, limits: Limits) -> tuple[PackVersion, b
     pack = _read_manifest(files, manifest, origin, limits) if manifest else Pack(ref=SCRIPT_PACK)
     reader = ActionReader(pack.ref, files, origin, limits)
     actions = _read_actions(reader, files) if manifest else [reader.from_script(name) for name in scripts]
-    if has_secret(pack.config):
-        reason = "its pack's config asks for secret: true, which this release lacks"
-        actions = [replace(action, unavailable=reason) for action in actions]
     warnings = [f"{action.ref} cannot be run: {action.unavailable}." for action in actions if action.unavailable]
+    schemas = {f"The config of {pack.ref}": pack.config} | {action.ref: action.parameters for action in actions}
+    warnings += [
+        f"{owner} has a secret with a default, which is stored in the clear with the pack's files."
+        for owner, schema in schemas.items()
+        if secret_defaults(schema)
+    ]
     warnings += [
         f"What {reader.shown(name)} lists is not installed for you; put it in lib/ or node_modules/."
         for name in _DEPENDENCY_LISTS
@@ -68,7 +71,7 @@ def _read_manifest(files: Files, manifest: str, origin: str, limits: Limits) -> 
     config = document.pop("config", None)
     keys = without_nulls(typed(document, _KEYS), _KEYS)
     Checker(_KEYS, "key").check(keys, source)
-    if not REF.fullmatch(keys["ref"]):
+    if not PACK_REF.fullmatch(keys["ref"]):
         raise RefusedError(f"{source}: the ref {keys['ref']!r} may hold only letters, digits, `_` and `-`.")
     return Pack(
         ref=keys["ref"],

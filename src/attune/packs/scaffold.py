@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
+from attune.model.action import PACK_REF
 from attune.model.errors import RefusedError
-from attune.packs.reader import REF
 
 _ACTIONS = {
     "greet.yaml": """\
@@ -30,7 +30,7 @@ action-set seconds="$seconds"
 def create_pack(folder: Path) -> str:
     """Returns its ref, which is the folder's name."""
     ref = folder.resolve().name
-    if not REF.fullmatch(ref):
+    if not PACK_REF.fullmatch(ref):
         raise RefusedError(f"A pack's name may hold only letters, digits, `_` and `-`, which {ref!r} does not.")
     manifest = f"ref: {json.dumps(ref) if ref.lower() == 'null' else ref}\nversion: 0.1.0\ndescription: My actions\n"
     files = {"pack.yaml": manifest} | {f"actions/{name}": text for name, text in _ACTIONS.items()}

@@ -15,6 +15,7 @@ _STARTS_JSON = re.compile(rb'\s*[\[{"]')
 class Capture:
     def __init__(self, output: Output, limits: Limits) -> None:
         self.message = output.message
+        self.masked = output.masked
         self._output = output
         self._limits = limits
         self._stdout = bytearray()
@@ -39,6 +40,11 @@ class Capture:
 
     def stderr_tail(self) -> str:
         return self._stderr.decode(errors="replace")
+
+    def last_line_of_stderr(self) -> str:
+        """Empty if it is longer than the tail, which may then start within a secret."""
+        _, newline, line = self.masked(self.stderr_tail()).rstrip().rpartition("\n")
+        return line.strip() if newline or len(self._stderr) < _TAIL else ""
 
     def printed_result(self) -> Any:
         """Stdout if it is JSON, else its last line if that is a JSON object or array."""

@@ -143,7 +143,7 @@ def _failure(ending: Ending, channel: Channel, capture: Capture) -> str:
         return reported.decode(errors="replace")
     if ending.signal:
         return f"Killed by signal {ending.signal} ({signal.strsignal(ending.signal)})."
-    last_line = capture.stderr_tail().rstrip().rpartition("\n")[2].strip()
+    last_line = capture.last_line_of_stderr()
     return f"Exited with status {ending.exit_code}" + (f": {shorten(last_line, 500)}" if last_line else ".")
 
 

@@ -1,4 +1,4 @@
-"""Applies retention about once an hour, however many processes share the home."""
+"""Applies retention, and finishes a rotation that was killed, about once an hour, whoever shares the home."""
 
 import asyncio
 import logging
@@ -7,17 +7,20 @@ from pathlib import Path
 
 from attune import home
 from attune.guest.removal import remove_tree
+from attune.model.errors import AttuneError
 from attune.model.loops import outlasting_outages
 from attune.model.worker import LOCK_FILE, WORKERS_FOLDER
 from attune.service.retention import Retention
+from attune.service.rotation import Rotation
 
 log = logging.getLogger(__name__)
 _PERIOD_SECONDS = 3600
 
 
 class Upkeep:
-    def __init__(self, retention: Retention, folder: Path) -> None:
+    def __init__(self, retention: Retention, rotation: Rotation, folder: Path) -> None:
         self._retention = retention
+        self._rotation = rotation
         self._home = folder
         self._stamp = folder / "last-upkeep"
 
@@ -31,6 +34,10 @@ class Upkeep:
             await self._sweep()
 
     async def _sweep(self) -> None:
+        try:
+            await self._rotation.resume()
+        except (AttuneError, OSError) as error:
+            log.warning("The rotation of the encryption key is not finished yet: %s", error)
         try:
             with outlasting_outages("Deleting old artifacts"):
                 await self._retention.sweep()

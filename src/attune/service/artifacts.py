@@ -2,7 +2,6 @@
 
 import asyncio
 import codecs
-import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +11,14 @@ from sqlalchemy import Connection
 
 from attune import bus, spool
 from attune.model.caller import Caller
-from attune.model.errors import NotFoundError, RefusedError, nearest, shorten
-from attune.model.execution import STDERR, STDOUT, UNFINISHED
-from attune.service import records
+from attune.model.errors import DamageError, NotFoundError, RefusedError, nearest, shorten
+from attune.model.execution import SEGMENT_SIZE, STDERR, STDOUT, UNFINISHED
+from attune.service import contents, records, unsealing
+from attune.service.contents import StoredFile
 from attune.service.executions import TICK_SECONDS, Executions
 from attune.store import files, transitions
 from attune.store.database import Database
+from attune.store.executions import Found
 
 _LOGS = {"stdout": STDOUT, "stderr": STDERR}
 
@@ -42,21 +43,32 @@ class Artifacts:
         found = await self._executions.progress(caller, key)
         return [{"name": name, "size": size} for name, size in found.files.get(found.rows[0].id, {}).items()]
 
-    async def open(self, caller: Caller, key: str, name: str) -> tuple[int, AsyncIterator[bytes]]:
-        """The size and the bytes. Of a log that is still growing, what there is now."""
+    async def open(self, caller: Caller, key: str, name: str, start: int) -> tuple[int, AsyncIterator[bytes]]:
+        """The bytes from `start` on, and how many they are. Of a log that is still growing, what there is now."""
         found = await self._executions.progress(caller, key)
         row = found.rows[0]
         sizes = found.files.get(row.id, {})
         if name not in sizes:
             raise NotFoundError(f"Execution {row.id} has no file {shorten(name)!r}.{nearest(name, sizes)}")
+        file = _stored(found, name)
+        start = min(start, file.size)
+        # Read now, while damage can still be the answer.
+        first = await self._database.read(contents.read, file, start)
 
         async def content() -> AsyncIterator[bytes]:
-            offset = 0
-            while offset < sizes[name]:
-                yield (data := await self._database.read(files.read, row.uuid, name, offset, sizes[name]))
-                offset += len(data)
+            yield (data := first)
+            offset = start
+            while (offset := offset + len(data)) < file.size:
+                yield (data := await self._database.read(contents.read, file, offset))
 
-        return sizes[name], content()
+        return file.size - start, content()
+
+    async def data_key(self, caller: Caller, key: str) -> dict[str, str]:
+        """For the files that stay on its worker."""
+        found = await self._executions.progress(caller, key)
+        if (data_key := unsealing.data_key(found, row := found.rows[0])) is None:
+            raise NotFoundError(f"Execution {row.id} is not encrypted.")
+        return {"uuid": data_key.uuid, "key": data_key.key.hex()}
 
     async def follow(self, caller: Caller, key: str, position: Position) -> AsyncIterator[tuple[str, Any]]:
         """Events up to the `end` one, moving `position` past each. They stop short of it if the server is closing.
@@ -67,6 +79,7 @@ class Artifacts:
 
     async def _events(self, caller: Caller, target: int, position: Position) -> AsyncIterator[tuple[str, Any]]:
         reason = None
+        logs = dict(_LOGS)
         with self._bus.listen(bus.progress_of(target)) as bell:
             while True:
                 found = await self._executions.progress(caller, str(target))
@@ -75,11 +88,15 @@ class Artifacts:
                 waiting = records.waiting_for(row._mapping, caller.environment, found.incarnations)  # type: ignore[arg-type]
                 if waiting and waiting != reason:
                     yield "waiting", {"text": (reason := waiting)}
-                for stream, name in _LOGS.items():
-                    size = found.files.get(target, {}).get(name, 0)
-                    while text := await self._next_text(row.uuid, stream, size, position, ended):
-                        yield stream, {"text": text}
-                for message in json.loads(row.messages)[position.messages :]:
+                for stream in [each for each, name in logs.items() if name in found.files.get(target, ())]:
+                    try:
+                        file = _stored(found, logs[stream])
+                        while text := await self._next_text(file, stream, position, ended):
+                            yield stream, {"text": text}
+                    except (DamageError, RefusedError) as error:
+                        del logs[stream]
+                        yield "damage", {"stream": stream, "text": str(error)}
+                for message in unsealing.messages(found, row, position.messages):
                     position.messages += 1
                     yield "message", message
                 if ended:
@@ -89,13 +106,15 @@ class Artifacts:
                 yield "", None
                 await bell.wait(TICK_SECONDS)
 
-    async def _next_text(self, uuid: str, stream: str, size: int, position: Position, ended: bool) -> str:
+    async def _next_text(self, file: StoredFile, stream: str, position: Position, ended: bool) -> str:
         """Bytes that are not UTF-8 become surrogates, so nothing is lost. Half a character waits for its other half."""
         offset: int = getattr(position, stream)
-        if offset >= size:
+        if offset > file.size or (offset == file.size and not file.has_marked_end):
             return ""
-        data = await self._database.read(files.read, uuid, _LOGS[stream], offset, size)
-        text, used = codecs.utf_8_decode(data, "surrogateescape", ended and offset + len(data) == size)
+        data = await self._database.read(contents.read, file, offset)
+        # A stretch that is short, and is not the end, stops at damage.
+        nothing_follows = ended if offset + len(data) == file.size else len(data) < SEGMENT_SIZE
+        text, used = codecs.utf_8_decode(data, "surrogateescape", nothing_follows)
         setattr(position, stream, offset + used)
         return text
 
@@ -109,6 +128,13 @@ class Artifacts:
         if row.worker:
             await asyncio.to_thread(spool.remove, self._base_dir, row.worker, row.id)
         return deleted
+
+
+def _stored(found: Found, name: str) -> StoredFile:
+    row = found.rows[0]
+    # Only a worker's own last report has a duration.
+    whole = row.duration_ms is not None or name not in _LOGS.values()
+    return StoredFile(row.uuid, name, found.files[row.id][name], unsealing.data_key(found, row), whole)
 
 
 def remove_files(connection: Connection, execution_id: int, uuid: str, note: str) -> None:

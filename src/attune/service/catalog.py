@@ -6,15 +6,18 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy import Connection
+
 from attune import packs
 from attune.model import jsontext
 from attune.model.action import Action, PackVersion
 from attune.model.caller import Caller
 from attune.model.errors import NotFoundError, RefusedError, nearest, shorten
 from attune.model.limits import Limits
-from attune.model.schema import Checker, with_defaults
+from attune.model.secret_fields import as_shown
 from attune.packs import archive, folder
 from attune.packs.reader import read_pack
+from attune.service.configs import Configs
 from attune.store import packs as stored
 from attune.store.database import Database
 
@@ -28,14 +31,21 @@ def _core() -> tuple[PackVersion, bytes]:
 
 
 class Catalog:
-    def __init__(self, database: Database, limits: Limits) -> None:
+    def __init__(self, database: Database, configs: Configs, limits: Limits) -> None:
         self._database = database
+        self._configs = configs
         self._limits = limits
         self._versions: dict[tuple[int, str], PackVersion] = {}
 
     async def install(self, caller: Caller, data: bytes, origin: str) -> dict[str, Any]:
         version, normalised = await self._read(data, origin, manifest_required=True)
-        await self._database.write(stored.install, caller.environment.id, version, normalised)
+
+        def install(connection: Connection) -> bool:
+            stored.install(connection, caller.environment.id, version, normalised)
+            return self._configs.seal_new_secrets(connection, caller.environment.id, version.pack)
+
+        if await self._database.write(install):
+            await self._database.erase_old_pages()
         self._remember(caller, version)
         described = await self.pack(caller, version.pack.ref)
         if problem := await self.config_problem(caller, version):
@@ -66,21 +76,18 @@ class Catalog:
         return _describe_pack(version, installed[ref][1] if ref in installed else None)
 
     async def config(self, caller: Caller, ref: str) -> dict[str, Any]:
-        return await self._config_of(caller, await self.current(caller, ref))
+        pack = (await self.current(caller, ref)).pack
+        return await self._database.read(self._configs.shown, caller.environment.id, pack)
 
     async def set_config(self, caller: Caller, ref: str, values: dict[str, Any]) -> dict[str, Any]:
-        schema = (await self.current(caller, ref)).pack.config
+        pack = (await self.current(caller, ref)).pack
         jsontext.refuse_lone_surrogates(values, "config")
-        merged: dict[str, Any] = with_defaults(values, schema)
-        Checker(schema, "key").check(merged, f"The config of {ref}")
-        await self._database.write(stored.set_config, caller.environment.id, ref, values)
-        return merged
+        return await self._database.write(self._configs.replace, caller.environment.id, pack, values)
 
     async def config_problem(self, caller: Caller, version: PackVersion) -> str | None:
-        pack = version.pack
-        problems = pack.config and Checker(pack.config, "key").problems(await self._config_of(caller, version))
-        remedy = f"Set it with `attune pack config {pack.ref} FILE`."
-        return f"The config of {pack.ref} does not fit: {' '.join(problems)} {remedy}" if problems else None
+        if not version.pack.config:
+            return None
+        return await self._database.read(self._configs.problem, caller.environment.id, version.pack)
 
     async def actions(self, caller: Caller, pack: str | None = None) -> list[dict[str, Any]]:
         versions = [(await self.current(caller, pack), None)] if pack else await self._current_versions(caller)
@@ -102,10 +109,6 @@ class Catalog:
             return version
         known = {CORE, *await self._database.read(stored.installed, caller.environment.id)}
         raise NotFoundError(f"There is no pack {shorten(ref)!r}.{nearest(ref, known)}")
-
-    async def _config_of(self, caller: Caller, version: PackVersion) -> dict[str, Any]:
-        values = await self._database.read(stored.config, caller.environment.id, version.pack.ref)
-        return with_defaults(values, version.pack.config)  # type: ignore[no-any-return]
 
     async def _installed(self, caller: Caller, ref: str) -> PackVersion | None:
         if digest := await self._database.read(stored.installed_digest, caller.environment.id, ref):
@@ -151,7 +154,8 @@ class Catalog:
 
 
 def describe_action(version: PackVersion, action: Action) -> dict[str, Any]:
-    return {"ref": action.ref, **asdict(action), "pack_digest": version.digest}
+    shown = {"parameters": as_shown(action.parameters), "pack_digest": version.digest}
+    return {"ref": action.ref, **asdict(action), **shown}
 
 
 def _describe_pack(version: PackVersion, installed: str | None) -> dict[str, Any]:
@@ -163,7 +167,7 @@ def _describe_pack(version: PackVersion, installed: str | None) -> dict[str, Any
         "digest": version.digest,
         "installed": installed,
         "built_in": pack.ref == CORE and version.digest == _core()[0].digest and not installed,
-        "config_schema": pack.config,
+        "config_schema": as_shown(pack.config),
         "actions": list(version.actions),
         "warnings": pack.problems + pack.warnings,
     }

@@ -3,18 +3,23 @@
 import json
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from sqlalchemy import Connection
 
 from attune import bus
 from attune.config import Settings
 from attune.model.caller import Caller
 from attune.model.errors import NotFoundError, RefusedError, shorten
 from attune.model.execution import UNFINISHED, Filter
+from attune.model.secret_fields import Hidden, with_values
+from attune.model.subschemas import Path
 from attune.service import records
 from attune.service.catalog import Catalog
 from attune.service.submission import Submission, check_shape
+from attune.service.vault import Vault
 from attune.store import executions, transitions, workers
 from attune.store.database import Database
 from attune.store.executions import Found
@@ -33,18 +38,18 @@ class Reservation:
 
 
 class Executions:
-    def __init__(self, database: Database, wakeups: bus.Bus, catalog: Catalog, settings: Settings) -> None:
+    def __init__(
+        self, database: Database, wakeups: bus.Bus, catalog: Catalog, vault: Vault, settings: Settings
+    ) -> None:
         self.reservation: Reservation | None = None
         self._database = database
         self._bus = wakeups
         self._catalog = catalog
+        self._vault = vault
         self._settings = settings
 
-    async def submit(self, caller: Caller, request: Any, wait: float = 0, rerun_of: int | None = None) -> str:
-        row = await self._row(caller, request, {}) | {"rerun_of": rerun_of}
-        if not wait:
-            return (await self._accept(caller, [row]))[0]
-        return await self.get(caller, str((await self._insert([row]))[0]), wait)
+    async def submit(self, caller: Caller, request: Any, wait: float = 0) -> str:
+        return await self._start(caller, await self._row(caller, request, {}), wait)
 
     async def submit_batch(self, caller: Caller, requests: Sequence[Any]) -> list[str]:
         """All of them, or none."""
@@ -53,19 +58,26 @@ class Executions:
         submissions: dict[Any, Submission] = {}
         for index, request in enumerate(requests):
             try:
-                rows.append(await self._row(caller, request, submissions) | {"rerun_of": None})
+                rows.append(await self._row(caller, request, submissions))
             except RefusedError as refusal:
                 raise type(refusal)(f"items[{index}]: {refusal}", refusal.status) from None
         return await self._accept(caller, rows) if rows else []
 
     async def rerun(self, caller: Caller, key: str, wait: float = 0) -> str:
         """What the caller left to the action's defaults is left to them again."""
-        row = (await self._whole(caller, key)).rows[0]
+
+        def earlier(connection: Connection) -> tuple[Any, Hidden]:
+            row = _one(executions.whole(connection, caller.environment.id, parse_key(key)), key).rows[0]
+            return row, self._vault.open(connection, row.sealed_parameters, f"A secret parameter of execution {row.id}")
+
+        row, hidden = await self._database.read(earlier)
         given = json.loads(row.given)
         defaulted = given.pop("defaulted")
-        parameters = {name: value for name, value in json.loads(row.parameters).items() if name not in defaulted}
+        passed = with_values(json.loads(row.parameters), hidden)
+        parameters = {name: value for name, value in passed.items() if name not in defaulted}
         request = given | {"action": row.action, "parameters": parameters, "context": json.loads(row.context)}
-        return await self.submit(caller, request, wait, rerun_of=row.id)
+        again = await self._row(caller, request, {}, [path for path, _ in hidden])
+        return await self._start(caller, again | {"rerun_of": row.id}, wait)
 
     async def get(self, caller: Caller, key: str, wait: float = 0) -> str:
         """With `wait`, answers as soon as it has finished, or as it stands after that many seconds."""
@@ -95,29 +107,42 @@ class Executions:
         self, caller: Caller, wanted: Filter, cursor: int | None, count: int
     ) -> tuple[list[str], int | None]:
         """The records, and the cursor of the next page if there is one."""
-        found = await self._database.read(executions.page, caller.environment.id, wanted, cursor, count + 1)
+        found = await self._find(executions.page, caller, wanted, cursor, count + 1)
         more, found.rows = len(found.rows) > count, found.rows[:count]
         return records.render_all(found, caller.environment), found.rows[-1].id if more else None
 
     async def progress(self, caller: Caller, key: str) -> Found:
-        return _one(await self._database.read(executions.progress, caller.environment.id, parse_key(key)), key)
+        return _one(await self._find(executions.progress, caller, parse_key(key)), key)
 
     async def _whole(self, caller: Caller, key: str) -> Found:
-        return _one(await self._database.read(executions.whole, caller.environment.id, parse_key(key)), key)
+        return _one(await self._find(executions.whole, caller, parse_key(key)), key)
 
-    async def _row(self, caller: Caller, request: Any, submissions: dict[Any, Submission]) -> dict[str, Any]:
+    async def _find(self, query: Callable[..., Found], caller: Caller, *terms: Any) -> Found:
+        return await self._database.read(
+            lambda connection: self._vault.with_data_keys(connection, query(connection, caller.environment.id, *terms))
+        )
+
+    async def _start(self, caller: Caller, row: dict[str, Any], wait: float) -> str:
+        if not wait:
+            return (await self._accept(caller, [row]))[0]
+        return await self.get(caller, str((await self._insert([row]))[0]), wait)
+
+    async def _row(
+        self, caller: Caller, request: Any, submissions: dict[Any, Submission], secret_before: Sequence[Path] = ()
+    ) -> dict[str, Any]:
         check_shape(request)
         target = request["action"], request.get("pack_digest")
         if target not in submissions:
             version, action = await self._catalog.find(caller, *target)
-            submissions[target] = Submission(caller, version, action, self._settings)
+            submissions[target] = Submission(caller, version, action, self._vault, self._settings)
             if problem := await self._catalog.config_problem(caller, version):
                 raise RefusedError(problem)
             if self.reservation:
                 absent = f"No {action.runner_type} runtime is installed."
                 if reason := self.reservation.runtimes.get(action.runner_type, absent):
                     raise RefusedError(f"{action.ref} cannot run on this machine: {reason}")
-        return submissions[target].row(request) | {"reserved_for": self.reservation and self.reservation.incarnation}
+        reserved_for = self.reservation and self.reservation.incarnation
+        return submissions[target].row(request, secret_before) | {"reserved_for": reserved_for, "rerun_of": None}
 
     async def _insert(self, rows: list[dict[str, Any]]) -> list[int]:
         return await self._database.write_with_others(transitions.submit, rows)

@@ -7,8 +7,12 @@ from attune.model.caller import Caller, Environment
 from attune.model.errors import NotFoundError, nearest, shorten
 from attune.service.artifacts import Artifacts
 from attune.service.catalog import Catalog
+from attune.service.configs import Configs
 from attune.service.executions import Executions
 from attune.service.retention import Retention
+from attune.service.rotation import Rotation
+from attune.service.secrets import Secrets
+from attune.service.vault import Vault
 from attune.store import environments, workers
 from attune.store.database import Database
 
@@ -18,8 +22,11 @@ class Service:
 
     def __init__(self, database: Database, wakeups: Bus, settings: Settings) -> None:
         self.limits = settings.limits
-        self.catalog = Catalog(database, settings.limits)
-        self.executions = Executions(database, wakeups, self.catalog, settings)
+        self.vault = Vault(settings)
+        self.catalog = Catalog(database, Configs(self.vault), settings.limits)
+        self.secrets = Secrets(database, self.vault, self.catalog)
+        self.rotation = Rotation(database, self.vault)
+        self.executions = Executions(database, wakeups, self.catalog, self.vault, settings)
         self.artifacts = Artifacts(database, wakeups, self.executions, settings.artifacts_dir)
         self.retention = Retention(database, settings)
         self._database = database

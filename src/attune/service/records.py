@@ -6,6 +6,7 @@ from typing import Any
 
 from attune.model import jsontext
 from attune.model.caller import Environment
+from attune.service import unsealing
 from attune.store.executions import Found
 from attune.store.workers import Incarnation
 
@@ -21,7 +22,7 @@ _LINEAGE = {"attempt": 1, "retry_of": None, "parent": None, "operation": None}
 
 def render_all(found: Found, environment: Environment) -> list[str]:
     return [
-        render(row._mapping, environment, list(found.files.get(row.id, ())), found.incarnations)  # type: ignore[arg-type]
+        render(unsealing.record(found, row), environment, list(found.files.get(row.id, ())), found.incarnations)
         for row in found.rows
     ]
 

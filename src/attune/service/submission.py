@@ -1,6 +1,8 @@
 """From a request to the row that records it. Whatever is wrong is refused here, before anything is stored."""
 
 import uuid
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from attune.config import Settings
@@ -10,7 +12,10 @@ from attune.model.caller import Caller
 from attune.model.clock import now, timestamp
 from attune.model.errors import RefusedError
 from attune.model.schema import Checker, closed, with_defaults
+from attune.model.secret_fields import conceal, has_secret, secret_paths
+from attune.model.subschemas import Path
 from attune.model.variables import as_variables, refuse_unfit
+from attune.service.vault import Vault
 
 REQUEST = closed(
     {
@@ -24,7 +29,8 @@ REQUEST = closed(
     },
     required=["action"],
 )
-_REQUEST = Checker(REQUEST, "field")
+# Which of the parameters are secret is not known yet.
+_REQUEST = Checker(REQUEST | {"allOf": [{"properties": {"parameters": {"secret": True}}}]}, "field")
 _GIVEN = ("timeout", "keep_processes", "working_dir", "pack_digest")
 _TAKE_NO_VARIABLES = ("python", "node")
 
@@ -41,11 +47,13 @@ def check_shape(request: Any) -> None:
 class Submission:
     """Makes the rows for requests to one action."""
 
-    def __init__(self, caller: Caller, version: PackVersion, action: Action, settings: Settings) -> None:
+    def __init__(self, caller: Caller, version: PackVersion, action: Action, vault: Vault, settings: Settings) -> None:
         if action.unavailable:
             raise RefusedError(f"{action.ref} cannot be run: {action.unavailable}.")
         self._action = action
+        self._vault = vault
         self._settings = settings
+        self._has_secret = has_secret(action.parameters)
         self._checker = Checker(action.parameters, "parameter")
         self._common = {
             "environment_id": caller.environment.id,
@@ -57,7 +65,8 @@ class Submission:
             "messages": "[]",
         }
 
-    def row(self, request: dict[str, Any]) -> dict[str, Any]:
+    def row(self, request: dict[str, Any], secret_before: Sequence[Path] = ()) -> dict[str, Any]:
+        """What was secret in the execution that this one repeats stays so, whatever the action now says."""
         action, passed = self._action, request.get("parameters") or {}
         parameters = with_defaults(passed, action.parameters)
         text = jsontext.dump(parameters)
@@ -71,7 +80,11 @@ class Submission:
         terms = {"timeout": given.get("timeout") or action.timeout or self._settings.worker.task_timeout}
         if given.get("keep_processes", action.keep_processes):
             terms["keep_processes"] = True
+        paths = [*secret_before, *(secret_paths(parameters, action.parameters) if self._has_secret else ())]
+        shown, hidden = conceal(parameters, paths)
+        text = jsontext.dump(shown) if hidden else text
         return self._common | {
+            "seal": partial(self._vault.seal, hidden=hidden) if hidden else None,
             "uuid": str(uuid.uuid4()),
             "invoked": timestamp(now()),
             "parameters": text,

@@ -85,6 +85,11 @@ class Database:
         self._writes.put(write)
         return write.future
 
+    async def erase_old_pages(self) -> None:
+        """What has been overwritten lingers in the write-ahead log. If that is busy, it goes when next reused."""
+        with suppress(UnreachableError, *FAILURES):
+            await self._loop.run_in_executor(self._readers, self._file.empty_log)
+
     def close(self) -> None:
         self._writes.put(None)
         self._writer.join()

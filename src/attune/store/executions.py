@@ -1,14 +1,15 @@
 """Questions about executions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, bindparam, case, func, select
 
 from attune.model.clock import timestamp
+from attune.model.errors import AttuneError
 from attune.model.execution import UNFINISHED, Filter
 from attune.store import files, workers
-from attune.store.tables import AnyRow, execution
+from attune.store.tables import AnyRow, execution, execution_secret
 
 c = execution.c
 
@@ -20,13 +21,18 @@ _LARGE = {
     "result": c.result_size,
 }
 _SMALL = [column for column in c if column.name not in _LARGE]
-_WHOLE = select(execution).where(c.environment_id == bindparam("environment"))
-_BY_ID = _WHOLE.where(c.id == bindparam("key"))
-_BY_UUID = _WHOLE.where(c.uuid == bindparam("key"))
-_LISTED = select(*_SMALL, *(case((size <= LARGEST_LISTED, c[name])).label(name) for name, size in _LARGE.items()))
-_PROGRESS = select(c.id, c.uuid, c.status, c.worker, c.runner_type, c.incarnation, c.reserved_for, c.messages).where(
+_WITH_KEY = select(execution_secret.c.data_key).select_from(execution.outerjoin(execution_secret))
+_WHOLE = _WITH_KEY.add_columns(execution, execution_secret.c.parameters.label("sealed_parameters")).where(
     c.environment_id == bindparam("environment")
 )
+_BY_ID = _WHOLE.where(c.id == bindparam("key"))
+_BY_UUID = _WHOLE.where(c.uuid == bindparam("key"))
+_LISTED = _WITH_KEY.add_columns(
+    *_SMALL, *(case((size <= LARGEST_LISTED, c[name])).label(name) for name, size in _LARGE.items())
+)
+_PROGRESS = _WITH_KEY.add_columns(
+    c.id, c.uuid, c.status, c.worker, c.runner_type, c.incarnation, c.reserved_for, c.duration_ms, c.messages
+).where(c.environment_id == bindparam("environment"))
 
 
 @dataclass(slots=True)
@@ -37,6 +43,8 @@ class Found:
     files: dict[int, dict[str, int]]
     incarnations: list[workers.Incarnation]
     """Read only if a row is pending, to say what it waits for."""
+    keys: dict[int, bytes | AttuneError] = field(default_factory=dict)
+    """For the service to fill in: the data key of each encrypted one, or why that cannot be had."""
 
 
 def _with_details(connection: Connection, rows: Sequence[AnyRow]) -> Found:

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, bindparam, delete, select
+from sqlalchemy import Connection, LargeBinary, bindparam, cast, delete, select
 from sqlalchemy.dialects.sqlite import insert
 
 from attune.model.clock import now, timestamp
-from attune.model.errors import StorageError
-from attune.model.execution import SEGMENT_SIZE, Report
+from attune.model.execution import Report
 from attune.store.tables import AnyRow, execution, file, segment
 
 _PLAIN_FORMAT = 1
+_SEALED_FORMAT = 2
 
 _ADD_SEGMENT = insert(segment)
 # A piece that is sent again starts at the same offset, and may have grown since.
@@ -31,8 +31,9 @@ _HOLDING_OFFSET = (
     .scalar_subquery()
 )
 _FROM_OFFSET = (
-    select(segment.c.offset, segment.c.format, segment.c.data)
+    select(segment.c.offset, segment.c.format == _SEALED_FORMAT, cast(segment.c.data, LargeBinary))
     .where(_of_path, segment.c.offset >= _HOLDING_OFFSET, segment.c.offset < bindparam("end"))
+    .where(segment.c.format.in_([_PLAIN_FORMAT, _SEALED_FORMAT]))
     .order_by(segment.c.offset)
 )
 
@@ -52,7 +53,7 @@ def append(connection: Connection, reports: list[Report]) -> None:
             {
                 "path": _path(report.uuid, piece.name),
                 "offset": piece.offset,
-                "format": _PLAIN_FORMAT,
+                "format": _PLAIN_FORMAT if piece.clear_size is None else _SEALED_FORMAT,
                 "data": piece.data,
             }
             for report, piece in pieces
@@ -64,7 +65,7 @@ def append(connection: Connection, reports: list[Report]) -> None:
             {
                 "execution_id": report.id,
                 "name": piece.name,
-                "size": piece.offset + len(piece.data) if piece.readable else None,
+                "size": piece.offset + piece.size if piece.readable else None,
                 "stored": moment,
             }
             for report, piece in pieces
@@ -79,19 +80,9 @@ def sizes(connection: Connection, ids: list[int]) -> dict[int, dict[str, int]]:
     return found
 
 
-def read(connection: Connection, uuid: str, name: str, start: int, size: int) -> bytes:
-    """The next stretch of a file of `size` bytes, of a length that is easy on memory."""
-    end = min(size, start + SEGMENT_SIZE)
-    data = bytearray()
-    for offset, version, piece in connection.execute(
-        _FROM_OFFSET, {"path": _path(uuid, name), "start": start, "end": end}
-    ):
-        if version != _PLAIN_FORMAT or offset > start + len(data):
-            break
-        data += piece[start + len(data) - offset :]
-    if len(data) < end - start:
-        raise StorageError(f"{name} is damaged at byte {start + len(data):,}, or was deleted while being read.")
-    return bytes(data[: end - start])
+def segments(connection: Connection, uuid: str, name: str, start: int, end: int) -> Sequence[AnyRow]:
+    """From the one that holds `start`, those that begin before `end`: offset, whether it is sealed, and data."""
+    return connection.execute(_FROM_OFFSET, {"path": _path(uuid, name), "start": start, "end": end}).all()
 
 
 def remove(connection: Connection, execution_id: int, uuid: str) -> bool:

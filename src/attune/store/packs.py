@@ -84,12 +84,13 @@ def installed_digest(connection: Connection, environment: int, ref: str) -> str 
     return connection.execute(_DIGEST, {"environment": environment, "ref": ref}).scalar()
 
 
-def config(connection: Connection, environment: int, ref: str) -> dict[str, Any]:
-    text = connection.execute(select(pack_config.c.config).filter_by(environment_id=environment, ref=ref)).scalar()
-    return json.loads(text) if text else {}
+def config(connection: Connection, environment: int, ref: str) -> tuple[dict[str, Any], str | None]:
+    """As it may be shown, and its secret part, encrypted."""
+    row = connection.execute(select(pack_config).filter_by(environment_id=environment, ref=ref)).first()
+    return (json.loads(row.config), row.sealed) if row else ({}, None)
 
 
-def set_config(connection: Connection, environment: int, ref: str, values: dict[str, Any]) -> None:
+def set_config(connection: Connection, environment: int, ref: str, values: dict[str, Any], sealed: str | None) -> None:
     key = {"environment_id": environment, "ref": ref}
     connection.execute(delete(pack_config).filter_by(**key))
-    connection.execute(insert(pack_config), key | {"config": jsontext.dump(values)})
+    connection.execute(insert(pack_config), key | {"config": jsontext.dump(values), "sealed": sealed})

@@ -94,6 +94,10 @@ class SqliteFile:
         """Changes whenever another connection has committed."""
         return connection.connection.cursor().execute("PRAGMA data_version").fetchall()
 
+    def empty_log(self) -> None:
+        with self.turn(), self.engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+
     def explain(self, error: Exception) -> UnreachableError:
         cause = getattr(error, "orig", error)
         passing = getattr(cause, "sqlite_errorcode", 0) & 0xFF in _PASSING
@@ -110,6 +114,8 @@ class SqliteFile:
 def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.executescript(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
+        # A deleted secret, or a value under an old key, would otherwise stay in a free page.
+        "PRAGMA secure_delete = ON;"
         # One large file would otherwise leave the log at its size for good.
         "PRAGMA journal_size_limit = 33554432"
     )

@@ -123,7 +123,37 @@ pack_config = Table(
     metadata,
     _environment_id(primary_key=True),
     Column("ref", Text, primary_key=True),
+    # With masks in the place of what is in `sealed`.
     _required("config"),
+    Column("sealed", Text),
+)
+
+# The stored secrets.
+key = Table(
+    "key",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _environment_id(),
+    _required("owner_type"),
+    # The ref of the pack or action, or empty for the system.
+    _required("owner"),
+    _required("name"),
+    _required("value"),
+    _required("encryption_key_hash"),
+    _required("updated"),
+    _required("updated_by"),
+    UniqueConstraint("environment_id", "owner", "name"),
+)
+
+# One row, from the first time that anything is encrypted.
+main_key = Table(
+    "main_key",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _required("key_hash"),
+    # While a rotation is under way: the earlier keys, encrypted by this one, with spaces between.
+    _required("retired"),
+    _required("changed"),
 )
 
 _STATUS = """CASE
@@ -183,6 +213,15 @@ execution = Table(
     Index("execution_unfinished", "id", sqlite_where=_UNFINISHED, postgresql_where=_UNFINISHED),
     Index("execution_placement", "incarnation", "reserved_for", sqlite_where=_UNFINISHED, postgresql_where=_UNFINISHED),
     sqlite_autoincrement=True,
+)
+
+# Apart from the record, so that a rotation rewrites no result.
+execution_secret = Table(
+    "execution_secret",
+    metadata,
+    Column("execution_id", _Id, ForeignKey("execution.id"), primary_key=True),
+    Column("data_key", Text),
+    Column("parameters", Text),
 )
 
 file = Table(

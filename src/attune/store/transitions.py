@@ -8,9 +8,9 @@ from sqlalchemy import Connection, and_, bindparam, case, false, func, insert, o
 from attune.model import jsontext
 from attune.model.clock import now, timestamp
 from attune.model.execution import Outcome, Report, cancelled_outcome
-from attune.store import files, workers
+from attune.store import files, secrets, workers
 from attune.store.prepared import Prepared
-from attune.store.tables import action, execution, pack_config, pack_version
+from attune.store.tables import action, execution, execution_secret, pack_config, pack_version
 
 c = execution.c
 _unfinished = c.finished.is_(None)
@@ -31,7 +31,15 @@ _INSERT = Prepared(insert(execution).values({name: bindparam(name) for name in _
 
 
 def submit(connection: Connection, batches: list[list[dict[str, Any]]]) -> list[list[int]]:
-    return [[_INSERT.rows(connection, **row)[0][0] for row in batch] for batch in batches]
+    """A row with secret parameters has `seal`, which encrypts them with the key of the transaction that it is given."""
+    return [[_insert(connection, row) for row in batch] for batch in batches]
+
+
+def _insert(connection: Connection, row: dict[str, Any]) -> int:
+    number: int = _INSERT.rows(connection, **row)[0][0]
+    if seal := row.get("seal"):
+        secrets.set_parameters(connection, number, seal(connection))
+    return number
 
 
 @cache
@@ -68,7 +76,7 @@ _ASSIGNED = Prepared(
         *(c.id, c.uuid, c.pack_digest, c.parameters, c.context, c.request, c.given),
         action.c.definition.label("action"),
         pack_version.c.definition.label("pack"),
-        pack_config.c.config,
+        *(pack_config.c.config, execution_secret.c.parameters.label("sealed_parameters"), pack_config.c.sealed),
     )
     .select_from(execution)
     .join(pack_version, and_(pack_version.c.environment_id == c.environment_id, pack_version.c.digest == c.pack_digest))
@@ -77,6 +85,7 @@ _ASSIGNED = Prepared(
         and_(action.c.environment_id == c.environment_id, action.c.digest == c.pack_digest, action.c.ref == c.action),
     )
     .outerjoin(pack_config, and_(pack_config.c.environment_id == c.environment_id, pack_config.c.ref == c.pack))
+    .outerjoin(execution_secret, execution_secret.c.execution_id == c.id)
     .where(_its_own, _unstarted)
 )
 _START = Prepared(

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 from dataclasses import replace
+from io import BytesIO
 
 from attune.guest.removal import remove_tree
 from attune.guest.wire import write_private
@@ -11,9 +12,12 @@ from attune.model.errors import StorageError, UnreachableError
 from attune.model.execution import RESULT, SEGMENT_SIZE, STDERR, STDOUT, Outcome, Report, Segment
 from attune.model.limits import Limits
 from attune.model.worker import Assignment
+from attune.secrets import sealed_files
 from attune.worker import attachments
 from attune.worker.link import Link
 from attune.worker.output import Log, Messages
+from attune.worker.protection import Protection
+from attune.worker.spooling import segments_of
 
 log = logging.getLogger(__name__)
 
@@ -23,15 +27,16 @@ _LONGEST_RETRY_SECONDS = 5
 
 
 class ArtifactManager:
-    def __init__(self, assignment: Assignment, folder: str, link: Link, limits: Limits) -> None:
-        self.stdout_log, self.stderr_log = (Log(name, self._made_folder, limits) for name in (STDOUT, STDERR))
-        self._logs = self.stdout_log, self.stderr_log
+    def __init__(self, assignment: Assignment, folder: str, link: Link, limits: Limits, protection: Protection) -> None:
+        self._logs = [Log(name, self._made_folder, limits, protection) for name in (STDOUT, STDERR)]
+        self.stdout_log, self.stderr_log = self._logs
+        self._protection = protection
         self._id, self._uuid = assignment.id, assignment.uuid
         self._folder = folder
         self._folder_made = False
         self._link = link
         self._limits = limits
-        self._messages = Messages()
+        self._messages = Messages(protection)
         self._messages_shipped = 0
         self._files: dict[str, str] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -50,9 +55,14 @@ class ArtifactManager:
         self._messages.add(text)
         self._ship_soon()
 
+    def masked(self, text: str) -> str:
+        return self._protection.masker.text(text)
+
     async def attach_files(self, files_dir: str) -> str | None:
         """Returns why the execution must fail, if it must."""
-        found = await asyncio.to_thread(attachments.collect, files_dir, self._made_folder(), self._limits)
+        found = await asyncio.to_thread(
+            attachments.collect, files_dir, self._made_folder(), self._limits, self._protection
+        )
         self._files = found.paths
         for note in found.notes:
             self.message(note)
@@ -77,7 +87,8 @@ class ArtifactManager:
         except StorageError as error:
             # It may still take the bare facts, which matter most.
             outcome.fail(f"Its result or files could not be stored, and stay in {self._folder}. {error}", "database")
-            await self._deliver(Report(self._id, self._uuid, outcome=replace(outcome, result=None)), insist=True)
+            bare = self._protection.outcome(replace(outcome, result=None))
+            await self._deliver(Report(self._id, self._uuid, outcome=bare), insist=True)
         finally:
             for each in self._logs:
                 each.close()
@@ -88,7 +99,11 @@ class ArtifactManager:
             self._mark_shipped(report)
         await self._store_files()
         if outcome.result is not None:
-            write_private(f"{self._made_folder()}/{RESULT}", outcome.result.encode())
+            path, data = f"{self._made_folder()}/{RESULT}", outcome.result.encode()
+            if key := self._protection.key:
+                sealed_files.seal(key, RESULT, BytesIO(data), len(data), path)
+            else:
+                write_private(path, data)
         for each in self._logs:
             if each.failure:
                 raise each.failure
@@ -96,17 +111,15 @@ class ArtifactManager:
     async def _store_files(self) -> None:
         segments: list[Segment] = []
         for name, path in self._files.items():
-            with open(path, "rb") as file:
-                # A daemon that was kept may still be writing to it.
-                size, offset, whole = os.fstat(file.fileno()).st_size, 0, False
-                while not whole:
-                    data = await asyncio.to_thread(file.read, min(SEGMENT_SIZE, size - offset))
-                    whole = not data or offset + len(data) == size
-                    segments.append(Segment(name, offset, data, readable=whole))
-                    offset += len(data)
-                    if sum(len(each.data) for each in segments) >= SEGMENT_SIZE:
-                        await self._deliver(Report(self._id, self._uuid, segments))
-                        segments = []
+            source, whole = segments_of(path, name, sealed=self._protection.key is not None), False
+            while not whole:
+                if (segment := await asyncio.to_thread(next, source, None)) is None:
+                    raise OSError(f"{name} was truncated before it was stored")
+                segments.append(segment)
+                whole = segment.readable
+                if sum(len(each.data) for each in segments) >= SEGMENT_SIZE:
+                    await self._deliver(Report(self._id, self._uuid, segments))
+                    segments = []
         if segments:
             await self._deliver(Report(self._id, self._uuid, segments))
 
@@ -147,13 +160,13 @@ class ArtifactManager:
             self._ship_soon(delay)
 
     def _next_report(self, outcome: Outcome | None = None) -> Report:
-        segments = [segment for each in self._logs if each.unshipped and (segment := each.next_segment()).data]
+        segments = [segment for each in self._logs if each.unshipped for segment in each.next_segments()]
         messages = self._messages.kept[:] if len(self._messages.kept) > self._messages_shipped else None
-        return Report(self._id, self._uuid, segments, messages, outcome)
+        return Report(self._id, self._uuid, segments, messages, outcome and self._protection.outcome(outcome))
 
     def _mark_shipped(self, report: Report) -> None:
         for each in self._logs:
-            each.shipped += sum(len(segment.data) for segment in report.segments if segment.name == each.name)
+            each.shipped(report.segments)
         self._messages_shipped = len(report.messages or ()) or self._messages_shipped
 
     def _made_folder(self) -> str:

@@ -1,4 +1,4 @@
-"""Moves the files that an action left into its spool folder."""
+"""Moves the files that an action left into its spool folder. What is in them is never altered."""
 
 import os
 import shutil
@@ -6,9 +6,12 @@ import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from attune.model.errors import shorten, size_text
-from attune.model.execution import RESULT, STDERR, STDOUT
+from attune.model.errors import size_text
+from attune.model.execution import RESULT, SEGMENT_SIZE, STDERR, STDOUT
 from attune.model.limits import Limits
+from attune.secrets import sealed_files
+from attune.secrets.masking import Masker
+from attune.worker.protection import Protection
 
 _RESERVED = (STDOUT, STDERR, RESULT)
 
@@ -21,35 +24,71 @@ class Attachments:
     error: str | None = None
 
 
-def collect(files_dir: str, folder: str, limits: Limits) -> Attachments:
+def collect(files_dir: str, folder: str, limits: Limits, protection: Protection) -> Attachments:
     """Raises OSError, or RecursionError for a file that is a thousand folders deep."""
     found = Attachments()
+    masker = protection.masker
     sizes: dict[str, int] = {}
     for name, details in _walk(files_dir):
         if not stat.S_ISREG(details.st_mode):
-            found.notes.append(f"{shorten(name, 200)!r} is not a regular file, so it was not attached.")
+            found.notes.append(f"{masker.shortened(name, 200)!r} is not a regular file, so it was not attached.")
             continue
         sizes[name] = details.st_size
         if len(sizes) > limits.file_count:
-            kept = shutil.move(files_dir, f"{folder}/files")
+            kept = _keep_all(files_dir, f"{folder}/files", protection)
             found.error = f"It left more files than {limits.describe('file_count')}. They stay on the worker, in {kept}"
             return found
     taken = {name.partition("/")[0] for name in sizes}
     for name, size in sorted(sizes.items()):
-        # A name that is not UTF-8 could be neither stored nor asked for.
-        stored = os.fsencode(name).decode(errors="backslashreplace")
+        stored = masker.text(plain := _as_text(name))
+        while stored != plain and (stored in sizes or os.path.lexists(f"{folder}/{stored}")):
+            stored += "*"
         if stored.partition("/")[0] in _RESERVED:
             while stored.partition("/")[0] in taken:
                 stored = f"attached-{stored}"
             found.notes.append(f"{name} was attached as {stored}, since its name is taken.")
-        os.makedirs(os.path.dirname(path := f"{folder}/{stored}"), exist_ok=True)
-        shutil.move(f"{files_dir}/{name}", path)
+        if size <= limits.file_size and masker.size and _holds_secret(f"{files_dir}/{name}", size, masker):
+            found.notes.append(f"The file {stored} holds a secret. Attached files are never altered, so it still does.")
+        _keep(f"{files_dir}/{name}", size, stored, path := f"{folder}/{stored}", protection)
         if size <= limits.file_size:
             found.paths[stored] = path
         elif not found.error:
             limit = limits.describe("file_size")
             found.error = f"The file {stored} ({size_text(size)}) is past {limit}. It stays on the worker, at {path}"
     return found
+
+
+def _as_text(name: str) -> str:
+    """A name that is not UTF-8 could be neither stored nor asked for."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _holds_secret(path: str, size: int, masker: Masker) -> bool:
+    stream = masker.stream()
+    with open(path, "rb") as file:
+        while not stream.found and file.tell() < size and (data := file.read(SEGMENT_SIZE)):
+            stream.write(data)
+    stream.end()
+    return stream.found
+
+
+def _keep(source: str, size: int, name: str, target: str, protection: Protection) -> None:
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    if protection.key:
+        with open(source, "rb") as file:
+            sealed_files.seal(protection.key, name, file, size, target)
+        os.unlink(source)
+    else:
+        shutil.move(source, target)
+
+
+def _keep_all(files_dir: str, target: str, protection: Protection) -> str:
+    if not protection.key:
+        return shutil.move(files_dir, target)
+    for name, details in _walk(files_dir):
+        if stat.S_ISREG(details.st_mode):
+            _keep(f"{files_dir}/{name}", details.st_size, _as_text(name), f"{target}/{name}", protection)
+    return target
 
 
 def _walk(root: str) -> Iterator[tuple[str, os.stat_result]]:

@@ -21,6 +21,7 @@ def prepare(
     action = assignment.action
     env = {
         **action.env,
+        **assignment.grant.variables,
         "ATTUNE_EXECUTION_ID": str(assignment.id),
         "ATTUNE_EXECUTION_UUID": assignment.uuid,
         "ATTUNE_ACTION": action.ref,

@@ -10,21 +10,25 @@ from attune.guest.removal import remove_tree
 from attune.isolation.host import Host
 from attune.isolation.workspace import Workspace, Workspaces
 from attune.model import jsontext
-from attune.model.errors import UnreachableError, shorten, size_text
+from attune.model.errors import UnreachableError, size_text
 from attune.model.execution import Outcome
 from attune.model.worker import Assignment, shut_down
 from attune.runtimes.base import ExecutionContext, ExecutionResult, Runtime, SetupError
 from attune.runtimes.registry import Registry
+from attune.secrets.logs import mask_in_this_task
 from attune.worker import context
 from attune.worker.artifacts import ArtifactManager
 from attune.worker.link import Link
 from attune.worker.pack_cache import PackCache
+from attune.worker.protection import Protection
 
 log = logging.getLogger(__name__)
 
 _LONGEST_ERROR = 8192
 # A runtime keeps its own deadline. This is for a plug-in that does not.
 _BACKSTOP_SECONDS = 2
+# Getting ready to mask more characters of secrets than this would hold up other executions.
+_MOST_PREPARED_IN_THE_LOOP = 16 * 1024
 
 
 @dataclass(frozen=True)
@@ -45,13 +49,15 @@ class Executor:
         self._equipment = equipment
         settings = equipment.settings
         folder = spool.folder_of(settings.artifacts_dir, settings.worker.name, assignment.id)
-        self._artifacts = ArtifactManager(assignment, folder, equipment.link, settings.limits)
+        self._protection = Protection.of(assignment)
+        self._artifacts = ArtifactManager(assignment, folder, equipment.link, settings.limits, self._protection)
         self._workspace: Workspace | None = None
         self._running: asyncio.Task[ExecutionResult] | None = None
         self._stop: Outcome | None = None
 
     async def execute(self) -> None:
         """The link has loaded the record and marked it as running; it also announces the finish."""
+        mask_in_this_task(self._protection.masker)
         result = await self._run_until_stopped()
         outcome = self._capture(result)
         await self._clear_workspace(outcome)
@@ -59,6 +65,12 @@ class Executor:
 
     async def _run(self) -> ExecutionResult:
         equipment, assignment = self._equipment, self._assignment
+        if (masker := self._protection.masker).size > _MOST_PREPARED_IN_THE_LOOP:
+            await asyncio.to_thread(masker.prepare)
+        for warning in self._protection.warnings:
+            self._artifacts.message(warning)
+        if assignment.grant.refusal:
+            raise SetupError(assignment.grant.refusal)
         pack_dir = await equipment.packs.folder(assignment.pack_digest)
         self._workspace = equipment.workspaces.take()
         prepared = context.prepare(assignment, pack_dir, self._workspace, self._artifacts, equipment.host)
@@ -107,6 +119,7 @@ class Executor:
 
     def _capture(self, result: ExecutionResult) -> Outcome:
         artifacts, limits = self._artifacts, self._equipment.settings.limits
+        masker = self._protection.masker
         for printed, each in (result.stdout, artifacts.stdout_log), (result.stderr, artifacts.stderr_log):
             # From a runtime that does not stream.
             if printed and each.untouched:
@@ -118,7 +131,7 @@ class Executor:
             outcome.stopped, outcome.error, outcome.error_kind = stop.stopped, stop.error, stop.error_kind
         elif result.error or result.error_kind or result.exit_code != 0:
             error = result.error or f"Exited with status {result.exit_code}."
-            outcome.fail(shorten(error, _LONGEST_ERROR), result.error_kind or "execution")
+            outcome.fail(masker.shortened(error, _LONGEST_ERROR), result.error_kind or "execution")
             outcome.stopped = "timeout" if result.error_kind == "timeout" else None
         try:
             text = None if result.result is None else jsontext.dump(result.result)
@@ -128,7 +141,7 @@ class Executor:
         if text and (size := jsontext.size_within(text, result.result, limits.result_size)) > limits.result_size:
             outcome.fail(f"The result ({size_text(size)}) is past {limits.describe('result_size')}.", "execution")
         else:
-            outcome.result = text
+            outcome.result = text and masker.json(text, result.result)
         return outcome
 
     async def _clear_workspace(self, outcome: Outcome) -> None:

@@ -1,4 +1,4 @@
-"""Environments, workers, packs, executions and their files."""
+"""Environments, workers, packs, executions and their files, and secrets."""
 
 import uuid
 from typing import Any
@@ -8,6 +8,8 @@ from alembic import op
 
 revision = "0001"
 down_revision = None
+
+_ID = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
 
 def _required(kind: Any, *names: str) -> list[sa.Column[Any]]:
@@ -39,6 +41,7 @@ def upgrade() -> None:
     _create_packs()
     _create_executions()
     _create_files()
+    _create_secrets()
 
 
 def _create_workers() -> None:
@@ -94,6 +97,7 @@ def _create_packs() -> None:
         "pack_config",
         *_required(sa.Integer, "environment_id"),
         *_required(sa.Text, "ref", "config"),
+        *_optional(sa.Text, "sealed"),
         sa.PrimaryKeyConstraint("environment_id", "ref"),
         _in_environment(),
     )
@@ -108,7 +112,7 @@ def _create_executions() -> None:
     ELSE 'failed' END"""
     op.create_table(
         "execution",
-        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("id", _ID, primary_key=True),
         *_required(sa.Text, "uuid"),
         *_required(sa.Integer, "environment_id"),
         *_required(sa.Text, "pack", "action", "pack_digest", "runner_type", "user"),
@@ -161,4 +165,23 @@ def _create_files() -> None:
         sa.Column("offset", sa.BigInteger, primary_key=True),
         *_required(sa.Integer, "format"),
         *_required(sa.LargeBinary, "data"),
+    )
+
+
+def _create_secrets() -> None:
+    op.create_table(
+        "key",
+        sa.Column("id", sa.Integer, primary_key=True),
+        *_required(sa.Integer, "environment_id"),
+        *_required(sa.Text, "owner_type", "owner", "name", "value", "encryption_key_hash", "updated", "updated_by"),
+        sa.UniqueConstraint("environment_id", "owner", "name"),
+        _in_environment(),
+    )
+    op.create_table(
+        "main_key", sa.Column("id", sa.Integer, primary_key=True), *_required(sa.Text, "key_hash", "retired", "changed")
+    )
+    op.create_table(
+        "execution_secret",
+        sa.Column("execution_id", _ID, sa.ForeignKey("execution.id"), primary_key=True),
+        *_optional(sa.Text, "data_key", "parameters"),
     )

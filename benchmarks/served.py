@@ -1,0 +1,75 @@
+"""A real `attune serve` with default settings, and the rate at which it runs an action that adds two numbers."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+import httpx2
+
+ADD = "def run(x, y):\n    return x + y\n"
+SLOTS = 10
+ATTUNE = [sys.executable, "-m", "attune"]
+
+
+@contextmanager
+def serving(packs):
+    """`packs` has the files of each pack's actions/, by the pack's ref. Gives a client of the API."""
+    # Not /tmp, which may be in memory, where a commit costs nothing.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        env = {name: value for name, value in os.environ.items() if not name.startswith("ATTUNE")}
+        env["ATTUNE_HOME"] = f"{folder}/home"
+        for ref, files in packs.items():
+            (actions := Path(folder, ref, "actions")).mkdir(parents=True)
+            actions.with_name("pack.yaml").write_text(f"ref: {ref}\n")
+            for name, text in files.items():
+                (actions / name).write_text(text)
+            subprocess.run([*ATTUNE, "pack", "install", actions.parent], env=env, check=True, capture_output=True)
+        command = [*ATTUNE, "serve", "--port", "0", "--json"]
+        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+            try:
+                ready = json.loads(server.stdout.readline())
+                headers = {"Authorization": f"Bearer {Path(ready['token_file']).read_text().strip()}"}
+                url = f"{ready['url']}/api/v1"
+                with httpx2.Client(base_url=url, headers=headers, timeout=660, trust_env=False) as api:
+                    yield api
+            finally:
+                server.terminate()
+
+
+def submit(api, requests):
+    ids = []
+    for start in range(0, len(requests), 1000):
+        reply = api.post("/executions/batch", json={"items": requests[start : start + 1000]}).raise_for_status()
+        ids += [record["id"] for record in reply.json()["items"]]
+    return ids
+
+
+def rates_of_adding(api, action, count):
+    """The worker's rate, and the rate with the time that submitting took counted in."""
+    # These hold every slot until the queue is full.
+    gate = submit(api, [{"action": "core.sleep", "parameters": {"seconds": 200}}] * SLOTS)
+    requests = [{"action": action, "parameters": {"x": number, "y": 1}} for number in range(count)]
+    began = time.perf_counter()
+    ids = submit(api, requests)
+    submitting = time.perf_counter() - began
+    for number in gate:
+        api.post(f"/executions/{number}/cancel").raise_for_status()
+    api.get(f"/executions/{ids[-1]}", params={"wait": 600}).raise_for_status()
+    for record in api.get("/executions", params={"finished": False}).json()["items"]:
+        api.get(f"/executions/{record['id']}", params={"wait": 600})
+
+    records, cursor = [], ids[-1] + 1
+    while len(records) < count:
+        page = api.get("/executions", params={"limit": min(1000, count - len(records)), "cursor": cursor}).json()
+        records, cursor = records + page["items"], page["next"]
+    outcomes = [(each["status"], each["result"]) for each in reversed(records)]
+    assert outcomes == [("succeeded", number + 1) for number in range(count)]
+    first, last = min(each["started"] for each in records), max(each["finished"] for each in records)
+    running = (datetime.fromisoformat(last) - datetime.fromisoformat(first)).total_seconds()
+    return count / running, count / (running + submitting)

@@ -1,0 +1,71 @@
+"""Secrets on their way in: from a hidden prompt or stdin, and out of the process list."""
+
+import getpass
+import os
+import sys
+from collections.abc import Container
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from attune.cli import terminal
+from attune.model.action import Schema
+from attune.model.errors import RefusedError
+from attune.model.limits import MIB, Limits
+from attune.model.scalars import from_text
+from attune.model.schema import with_defaults
+from attune.model.secret_fields import has_secret, missing_secrets, with_values
+from attune.model.subschemas import field_name
+
+
+def is_interactive() -> bool:
+    return os.isatty(0)
+
+
+def ask(subject: str) -> str:
+    try:
+        return getpass.getpass(f"{terminal.tame(subject)} (not shown): ")
+    except EOFError:
+        terminal.note("")
+        raise RefusedError("Nothing was typed, so nothing was done.") from None
+    except UnicodeError:
+        raise RefusedError("What was typed is not UTF-8 text.") from None
+
+
+def read_secret(subject: str) -> str:
+    """From a prompt, or else all of stdin, less one line end."""
+    if is_interactive():
+        return ask(subject)
+    if len(data := sys.stdin.buffer.read(MIB + 1) if sys.stdin else b"") > MIB:
+        raise RefusedError("The input is past 1 MiB, which is too large for a secret.")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise RefusedError("The input is not UTF-8 text. Save it as UTF-8 or, if it is binary, use base64.") from None
+    return text[:-2] if text.endswith("\r\n") else text.removesuffix("\n")
+
+
+def with_missing_secrets(values: dict[str, Any], schema: Schema, limits: Limits) -> dict[str, Any]:
+    """Asks for the required ones, if there is someone to ask."""
+    if not is_interactive() or not has_secret(schema):
+        return values
+    complete = with_defaults(values, schema)
+    for path, declared in list(missing_secrets(complete, schema)):
+        if not (text := ask(field_name(path))):
+            raise RefusedError(f"{field_name(path)} is required, and nothing was typed.")
+        complete = with_values(complete, [(path, from_text(text, declared, limits.depth))])
+        # A mapping that came from a default has to be sent whole, once something has been put in it.
+        values = values | {str(path[0]): complete[path[0]]}
+    return values
+
+
+def hide_arguments(names: Container[str]) -> None:
+    """Overwrites the values of these NAME=VALUE arguments where `ps` reads them."""
+    # If the kernel will not have it, the command is no worse off than any other.
+    with suppress(OSError), open("/proc/self/mem", "r+b", buffering=0) as memory:
+        position = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[45])
+        for argument in Path("/proc/self/cmdline").read_bytes().split(b"\0"):
+            name, _, value = argument.partition(b"=")
+            if os.fsdecode(name) in names:
+                os.pwrite(memory.fileno(), b"*" * len(value), position + len(name) + 1)
+            position += len(argument) + 1

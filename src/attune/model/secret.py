@@ -1,0 +1,78 @@
+"""Stored secrets: what they may be called, whom they are for, and what an execution is given of them."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Self
+
+from attune.model.action import PACK_REF
+from attune.model.errors import RefusedError, shorten, size_text
+from attune.model.variables import as_variables, variable_name
+
+PREFIX = "SECRET_"
+MASK = "********"
+SHORTEST_MASKED = 6
+"""Masking a shorter value would garble innocent text, and give the value away by where it does."""
+NAME_PATTERN = "^[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}$"
+NAME_RULE = "a name of up to 200 ASCII letters, digits, `_`, `-` and `.`."
+SCOPES = ("system", "pack", "action")
+"""From the widest to the narrowest."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    kind: str
+    owner: str
+    """The ref of the pack or action. Empty for the system."""
+
+    @classmethod
+    def named(cls, pack: str | None, action: str | None) -> Self:
+        if pack is not None and action is not None:
+            raise RefusedError("A secret is for a pack or for an action. Give one of the two.")
+        if pack is not None and not PACK_REF.fullmatch(pack):
+            raise RefusedError(f"{shorten(pack)!r} is not the ref of a pack.")
+        if action is not None and not re.fullmatch(rf"{PACK_REF.pattern}\.[\w.-]+", action):
+            raise RefusedError(f"{shorten(action)!r} is not the ref of an action, which is pack.action.")
+        return cls("action" if action else "pack" if pack else "system", action or pack or "")
+
+    def covers(self, other: "Scope") -> bool:
+        return self.kind == "system" or self == other or self == Scope("pack", other.owner.partition(".")[0])
+
+    def __str__(self) -> str:
+        return f"the {self.kind} {self.owner}".rstrip()
+
+
+@dataclass(frozen=True, repr=False)
+class Grant:
+    """The stored secrets that an action gets."""
+
+    variables: dict[str, str] = field(default_factory=dict)
+    values: frozenset[str] = frozenset()
+    warnings: tuple[str, ...] = ()
+    refusal: str | None = None
+    """Why the action must not run."""
+
+
+def variable_of(name: str) -> str:
+    return variable_name(PREFIX, name)
+
+
+def check_name(name: str) -> None:
+    """What is wrong may be a value in the place of the name, so it is not quoted."""
+    if "=" in name:
+        raise RefusedError("Give only the secret's name. Its value comes from a prompt or stdin, never as NAME=VALUE.")
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise RefusedError(f"A secret needs {NAME_RULE}")
+
+
+def check_value(name: str, value: str) -> None:
+    if not value:
+        raise RefusedError(f"The value for {name} is empty, so nothing was stored.")
+    if "\0" in value:
+        raise RefusedError(f"The value holds a NUL character, which {variable_of(name)} cannot carry. Use base64.")
+    if as_variables(PREFIX, {name: value})[1]:
+        size = size_text(len(value.encode()))
+        raise RefusedError(f"The value ({size}) is too large for {variable_of(name)}: a variable holds under 128 KiB.")
+
+
+def too_short_warning(subject: str) -> str:
+    return f"{subject} has fewer than {SHORTEST_MASKED} characters, so it is not masked in output."

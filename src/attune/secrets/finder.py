@@ -1,0 +1,80 @@
+"""Finds every spelling of a set of secrets in one pass, and tells where one may be about to begin."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from typing import Any
+
+from attune.model.secret import SHORTEST_MASKED
+from attune.secrets.spellings import literal_spellings, parsed, spellings
+
+MOST_SPELLED_OUT = 256 * 1024
+"""Past this many characters in all, the largest secrets are found only as they are."""
+
+# A long secret is looked for in pieces. That bounds what a stream holds back, and finds a large part of one too.
+_PIECE_SIZE = 256
+# The fastest automaton takes about 500 bytes for each byte of its patterns.
+_MOST_FOR_THE_FASTEST = 48 * 1024
+
+
+class Finder:
+    """Builds what it needs at its first use. A `lasting` one spends longer on that, to search faster."""
+
+    def __init__(self, values: Iterable[str], lasting: bool = False) -> None:
+        self.values = sorted({value for value in values if len(value) >= SHORTEST_MASKED}, key=len)
+        self.size = sum(map(len, self.values))
+        self._lasting = lasting
+
+    def spans(self, data: bytes) -> list[tuple[int, int]]:
+        return [(start, end) for _, start, end in self._automaton.find_matches_as_indexes(data, overlapping=True)]
+
+    def open_end(self, data: bytes) -> int:
+        """How many of the last bytes could be the beginning of a secret."""
+        if data and data[-1] in self._alphabet:
+            patterns = self._patterns
+            for length in range(min(len(data), self._longest - 1), 0, -1):
+                following = bisect_right(patterns, end := data[-length:])
+                if following < len(patterns) and patterns[following].startswith(end):
+                    return length
+        return 0
+
+    @cached_property
+    def documents(self) -> list[Any]:
+        """The secrets that are JSON mappings or lists, parsed."""
+        candidates = [parsed(value) for value in self.values if value.lstrip().startswith(("{", "["))]
+        return [document for document in candidates if document]
+
+    @cached_property
+    def _patterns(self) -> list[bytes]:
+        whole: set[bytes] = set()
+        room = MOST_SPELLED_OUT
+        for value in self.values:
+            room -= len(value)
+            whole |= spellings(value) if room >= 0 else literal_spellings(value)
+        pieces = {each[-_PIECE_SIZE:] for each in whole}
+        for each in whole:
+            pieces.update(each[end - _PIECE_SIZE : end] for end in range(_PIECE_SIZE, len(each), _PIECE_SIZE))
+        return sorted(pieces)
+
+    @cached_property
+    def _alphabet(self) -> frozenset[int]:
+        return frozenset(b"".join(self._patterns))
+
+    @cached_property
+    def _longest(self) -> int:
+        return max(map(len, self._patterns))
+
+    @cached_property
+    def _automaton(self) -> Any:
+        from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+        fastest = self._lasting and sum(map(len, self._patterns)) <= _MOST_FOR_THE_FASTEST
+        return BytesAhoCorasick(
+            self._patterns, implementation=Implementation.DFA if fastest else Implementation.ContiguousNFA
+        )
+
+
+@lru_cache(8)
+def shared_finder(values: frozenset[str]) -> Finder:
+    """For stored secrets, which one execution after another is given."""
+    return Finder(values, lasting=True)

@@ -1,0 +1,67 @@
+"""The ways in which a secret turns up in output."""
+
+import html
+import json
+import shlex
+from base64 import b64encode
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from attune.model import jsontext
+from attune.model.errors import TooLargeError
+from attune.model.secret import SHORTEST_MASKED
+from attune.model.secret_fields import texts_in
+
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
+_GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}
+
+
+def parsed(value: str) -> Any:
+    """What it holds if it is JSON, as a service account's key is, and otherwise None."""
+    try:
+        return jsontext.parse(value, 64, "A secret")
+    except (ValueError, TooLargeError):
+        return None
+
+
+def literal_spellings(value: str) -> set[bytes]:
+    """Itself, and each of its lines, since those may be printed indented or with other line ends."""
+    texts = {value, value.strip(), *(line.strip() for line in value.splitlines())}
+    return {text.encode(errors="surrogatepass") for text in texts if len(text) >= SHORTEST_MASKED}
+
+
+def spellings(value: str) -> set[bytes]:
+    found: set[bytes] = set()
+    for text in {value, value.strip(), *texts_in(parsed(value))}:
+        if len(text) >= SHORTEST_MASKED:
+            data = text.encode(errors="surrogatepass")
+            found |= literal_spellings(text) | {each.encode(errors="surrogatepass") for each in _escaped(text, data)}
+            found |= {form for each in _in_base64(data) for form in (each, each.translate(_URL_SAFE))}
+    return found
+
+
+def _escaped(text: str, data: bytes) -> Iterator[str]:
+    for in_json in json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]:
+        # As most write it; as PHP does; as Go does; and as JSON within JSON.
+        yield from (in_json, in_json.replace("/", "\\/"), in_json.translate(_GO_ESCAPES), json.dumps(in_json)[1:-1])
+    # As Python's two functions write it; as JavaScript's two do; as a browser's form does; and in lower case.
+    yield from (quote(data, safe) for safe in ("", "/", "!*'()", "!*'();/?:@&=+$,#"))
+    yield from (quote_plus(data), quote_plus(data, "*").replace("~", "%7E"))
+    start, *escapes = quote(data, "").split("%")
+    yield "%".join([start, *(escape[:2].lower() + escape[2:] for escape in escapes)])
+    # In a traceback, with either kind of quotes around it.
+    yield from (repr(text)[1:-1], repr(f'{text}"')[1:-2], repr(data)[2:-1])
+    # In the trace of `set -x`, and in a command that Python quoted.
+    yield from (text.replace("'", "'\\''"), shlex.quote(f"{text} ")[1:-2])
+    yield html.escape(text)
+
+
+def _in_base64(data: bytes) -> Iterator[bytes]:
+    """What comes before it shifts it by up to two bytes. The characters that it shares with a neighbour vary."""
+    for shift, shared in (0, 0), (1, 2), (2, 3):
+        shifted = bytes(shift) + data
+        yield b64encode(shifted)[shared : len(shifted) * 4 // 3]
+        yield b64encode(shifted)[shared:]
+    # What `echo | base64` gives.
+    yield b64encode(data + b"\n")

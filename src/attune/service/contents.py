@@ -1,0 +1,51 @@
+"""Puts a stored file together from its segments, and checks them as it goes."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from attune.model.errors import DamageError
+from attune.model.execution import SEGMENT_SIZE
+from attune.secrets.sealing import DataKey
+from attune.store import files
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    uuid: str
+    name: str
+    size: int
+    key: DataKey | None = None
+    whole: bool = False
+    """Its worker saw it to its end. A log whose worker died has no last segment, and that is no damage."""
+
+    @property
+    def has_marked_end(self) -> bool:
+        return self.whole and self.key is not None
+
+
+def read(connection: Connection, file: StoredFile, start: int) -> bytes:
+    """The next stretch, of a length that is easy on memory. It stops short of damage, which the next call raises."""
+    end = min(file.size, start + SEGMENT_SIZE)
+    data = bytearray()
+    try:
+        last = False
+        for offset, sealed, piece in files.segments(connection, file.uuid, file.name, start, end + (end == file.size)):
+            if sealed != (file.key is not None) or offset > start + len(data):
+                break
+            if file.key:
+                piece, last = file.key.open_segment(file.name, offset, piece)
+            data += piece[start + len(data) - offset :]
+        if len(data) < end - start:
+            raise _damage(file, start + len(data), "a segment is missing or cut short, or was deleted just now")
+        if file.has_marked_end and end == file.size and (not last or len(data) > end - start):
+            raise _damage(file, end, "its end is missing")
+    except DamageError:
+        # Never the last byte: a reader that had them all would not ask again, and so not hear of it.
+        if not (data := data[: max(file.size - start - 1, 0)]):
+            raise
+    return bytes(data[: end - start])
+
+
+def _damage(file: StoredFile, offset: int, cause: str) -> DamageError:
+    return DamageError(f"{file.name} is damaged at byte {offset:,}: {cause}.")

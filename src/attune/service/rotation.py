@@ -1,0 +1,112 @@
+"""Moving everything to a new main key, in steps of which each leaves all of it readable.
+
+One commit switches keys: it stores the new hash, encrypts secrets and configs again, and keeps the old key, itself
+encrypted by the new. Executions, of which there may be millions, follow in small commits. The last drops the old key.
+"""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection
+
+from attune.model.errors import DamageError, RefusedError, WrongKeyError
+from attune.secrets.cipher import Ring, key_from
+from attune.secrets.keyfile import new_password
+from attune.service.vault import Vault
+from attune.store import secrets
+from attune.store.database import Database
+
+_BATCH = 500
+
+
+class Rotation:
+    def __init__(self, database: Database, vault: Vault) -> None:
+        self._database = database
+        self._vault = vault
+        # Two in one commit could give the key file a key that is then rolled back.
+        self._one_at_a_time = asyncio.Lock()
+
+    async def state(self) -> dict[str, Any]:
+        def look(connection: Connection) -> dict[str, Any]:
+            ring = self._vault.ring_if_any(connection)
+            return {"in_use": ring is not None, "rotating": bool(ring and ring.keys[1:])}
+
+        return await self._database.read(look) | {"source": self._vault.source, "configured": self._vault.is_configured}
+
+    async def rotate(self, password: str | None) -> dict[str, Any]:
+        """A key that is a setting is the caller's to choose. A generated one is replaced by another."""
+        if self._vault.is_configured and not password:
+            raise RefusedError(f"The key comes from {self._vault.source}, so the new one has to be given.")
+        if password and not self._vault.is_configured:
+            raise RefusedError(f"The key is generated into {self._vault.source}, so no new one can be given.")
+        async with self._one_at_a_time:
+            counts = await self._database.write(self._switch, password or new_password())
+            return counts | {"executions": await self._finish(), "source": self._vault.source}
+
+    async def resume(self) -> None:
+        """Finishes a rotation that was killed."""
+        async with self._one_at_a_time:
+            row = await self._database.read(secrets.main_key_row)
+            if row and row[1]:
+                await self._finish()
+
+    async def give_up_lost_key(self) -> dict[str, Any]:
+        """What the lost key encrypted stays as it is, in case that key turns up."""
+
+        def adopt(connection: Connection) -> None:
+            try:
+                self._vault.ring_if_any(connection)
+            except WrongKeyError:
+                self._vault.adopt_own_key(connection)
+            else:
+                raise RefusedError("The key matches the database, so none is lost. Leave out --old-key-lost.", 409)
+
+        async with self._one_at_a_time:
+            await self._database.write(adopt)
+        return {"secrets": 0, "configs": 0, "executions": 0, "source": self._vault.source}
+
+    def _switch(self, connection: Connection, password: str) -> dict[str, int]:
+        old, key = self._vault.ring_for_writing(connection), key_from(password)
+        if key == old.keys[0]:
+            raise RefusedError("The new key is the one that is in use.", 409)
+        if self._vault.is_configured:
+            self._vault.learn(key)
+        else:
+            self._vault.file.add(password)
+        ring = Ring(key, old.keys)
+        secrets.set_main_key(connection, ring.hash, [ring.encrypt(each) for each in old.keys])
+        again = partial(_encrypted_again, ring)
+        return {
+            "secrets": secrets.reencrypt_secrets(connection, again, ring.hash),
+            "configs": secrets.reencrypt_configs(connection, again),
+        }
+
+    async def _finish(self) -> int:
+        """Returns the number of executions. If another process rotates meanwhile, the rest is left to that one."""
+        target = await self._database.write(self._promote_key_file)
+        count = position = 0
+        while done := await self._database.write(self._next_batch, target, position):
+            count, position = count + len(done), done[-1]
+        await self._database.erase_old_pages()
+        return count
+
+    def _promote_key_file(self, connection: Connection) -> str:
+        stored_hash = self._vault.ring(connection).hash
+        if not self._vault.is_configured:
+            self._vault.file.promote(stored_hash)
+        return stored_hash
+
+    def _next_batch(self, connection: Connection, target: str, position: int) -> list[int]:
+        if (ring := self._vault.ring(connection)).hash != target:
+            return []
+        if not (done := secrets.reencrypt_executions(connection, partial(_encrypted_again, ring), position, _BATCH)):
+            secrets.drop_retired_keys(connection)
+        return done
+
+
+def _encrypted_again(ring: Ring, sealed: str) -> str | None:
+    try:
+        return ring.encrypt(ring.decrypt(sealed, "A value"))
+    except DamageError:
+        return None

@@ -1,0 +1,95 @@
+"""The way to the main key. It is asked for within a transaction, so that it is the key of that very moment."""
+
+import json
+
+from sqlalchemy import Connection
+
+from attune.config import Settings
+from attune.model import jsontext
+from attune.model.errors import DamageError, RefusedError, WrongKeyError
+from attune.model.secret_fields import Hidden
+from attune.secrets.cipher import Ring, hash_of, key_from
+from attune.secrets.keyfile import KeyFile
+from attune.secrets.sealing import new_key
+from attune.store import secrets
+from attune.store.executions import Found
+
+_SETTING = "security.encryption_key"
+
+
+class Vault:
+    def __init__(self, settings: Settings) -> None:
+        password = settings.security.encryption_key
+        self.file = KeyFile(settings.home)
+        self.is_configured = bool(password)
+        self._configured = key_from(password) if password else None
+        self._known: dict[str, bytes] = {}
+        self._last: tuple[object, Ring] | None = None
+
+    @property
+    def source(self) -> str:
+        return _SETTING if self.is_configured else str(self.file.path)
+
+    def ring(self, connection: Connection) -> Ring:
+        """Raises WrongKeyError unless we have the key whose hash is stored."""
+        if (ring := self.ring_if_any(connection)) is None:
+            raise WrongKeyError("The database has lost the hash of its encryption key. Restore it from a backup.")
+        return ring
+
+    def ring_if_any(self, connection: Connection) -> Ring | None:
+        """None if nothing has been encrypted yet."""
+        if (row := secrets.main_key_row(connection)) is None:
+            return None
+        if (last := self._last) and last[0] == row:
+            return last[1]
+        stored_hash, retired, changed = row
+        key = self._known.get(stored_hash) or self._configured or self.file.read(stored_hash)
+        if key is None or hash_of(key) != stored_hash:
+            raise self._mismatch(key, stored_hash, changed)
+        ring = Ring(key, [Ring(key).decrypt(each, "A retired key") for each in retired.split()])
+        self._last = row, ring
+        return ring
+
+    def ring_for_writing(self, connection: Connection) -> Ring:
+        """The first use of a key binds the database to it."""
+        return self.ring_if_any(connection) or self.adopt_own_key(connection)
+
+    def adopt_own_key(self, connection: Connection) -> Ring:
+        ring = Ring(self._configured or self.file.read() or self.file.create())
+        secrets.set_main_key(connection, ring.hash)
+        return ring
+
+    def learn(self, key: bytes) -> None:
+        """So that a server goes on working after a rotation, before its setting has been changed."""
+        self._known[hash_of(key)] = key
+
+    def seal(self, connection: Connection, hidden: Hidden) -> str:
+        return self.ring_for_writing(connection).encrypt(jsontext.dump(hidden).encode())
+
+    def open(self, connection: Connection, sealed: str | None, subject: str) -> Hidden:
+        return json.loads(self.ring(connection).decrypt(sealed, subject)) if sealed else []
+
+    def make_data_key(self, connection: Connection, execution_id: int) -> bytes:
+        secrets.set_data_key(connection, execution_id, self.ring_for_writing(connection).encrypt(key := new_key()))
+        return key
+
+    def with_data_keys(self, connection: Connection, found: Found) -> Found:
+        for row in found.rows:
+            if row.data_key is not None:
+                try:
+                    found.keys[row.id] = self.ring(connection).decrypt(row.data_key, f"What execution {row.id} left")
+                except (RefusedError, DamageError) as error:
+                    found.keys[row.id] = error
+        return found
+
+    def _mismatch(self, key: bytes | None, stored_hash: str, changed: str) -> WrongKeyError:
+        if key is None:
+            cause = f"There is no encryption key: {self.file.path} is missing or empty, and {_SETTING} is not set."
+        else:
+            cause = f"The encryption key in {self.source} does not match the hash that is stored in the database."
+        if self.is_configured and hash_of(self.file.read(stored_hash) or b"") == stored_hash:
+            return WrongKeyError(f"{cause} The one in {self.file.path} does, so remove the setting.")
+        return WrongKeyError(
+            f"{cause} Give it the key that has been in use since {changed[:16].replace('T', ' ')} UTC."
+            " If that is gone for good, `attune secret rotate --old-key-lost` gives up what it encrypted."
+        )

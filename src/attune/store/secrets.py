@@ -1,0 +1,108 @@
+"""Stored secrets, each execution's own, and the hash of the main key. Every value here is already encrypted."""
+
+from collections.abc import Callable, Sequence
+
+from sqlalchemy import Connection, bindparam, delete, or_, select, update
+from sqlalchemy.dialects.sqlite import insert
+
+from attune.model.clock import now, timestamp
+from attune.model.secret import Scope
+from attune.store.prepared import Prepared
+from attune.store.tables import AnyRow, execution_secret, key, main_key, pack_config
+
+Again = Callable[[str], str | None]
+"""Gives a value under the new main key, or None for one that it cannot read."""
+
+_MAIN_KEY = Prepared(select(main_key.c.key_hash, main_key.c.retired, main_key.c.changed))
+
+
+def main_key_row(connection: Connection) -> tuple[str, str, str] | None:
+    """Its hash, the retired keys, and when it changed. None until something has been encrypted."""
+    return next(iter(_MAIN_KEY.rows(connection)), None)
+
+
+def set_main_key(connection: Connection, key_hash: str, retired: Sequence[str] = ()) -> None:
+    connection.execute(delete(main_key))
+    connection.execute(
+        insert(main_key), {"id": 1, "key_hash": key_hash, "retired": " ".join(retired), "changed": timestamp(now())}
+    )
+
+
+def drop_retired_keys(connection: Connection) -> None:
+    connection.execute(update(main_key).values(retired=""))
+
+
+def of_environment(connection: Connection, environment: int) -> Sequence[AnyRow]:
+    query = select(key).filter_by(environment_id=environment).order_by(key.c.owner, key.c.name)
+    return connection.execute(query).all()
+
+
+_IN_SCOPE = Prepared(
+    select(key.c.name, key.c.value)
+    .where(
+        key.c.environment_id == bindparam("environment"),
+        or_(key.c.owner == "", key.c.owner == bindparam("pack"), key.c.owner == bindparam("action")),
+    )
+    .order_by(key.c.owner)
+)
+
+
+def in_scope(connection: Connection, environment: int, pack: str, action: str) -> Sequence[tuple[str, str]]:
+    """Names and values, from the widest scope to the narrowest: each owner's ref begins the next one's."""
+    return _IN_SCOPE.rows(connection, environment=environment, pack=pack, action=action)
+
+
+def put(connection: Connection, environment: int, scope: Scope, name: str, **columns: str) -> AnyRow:
+    remove(connection, environment, scope, name)
+    place = {"environment_id": environment, "owner_type": scope.kind, "owner": scope.owner, "name": name}
+    return connection.execute(insert(key).returning(key), place | columns | {"updated": timestamp(now())}).one()
+
+
+def remove(connection: Connection, environment: int, scope: Scope, name: str) -> None:
+    connection.execute(delete(key).filter_by(environment_id=environment, owner=scope.owner, name=name))
+
+
+def _setting(column: str) -> Prepared:
+    statement = insert(execution_secret).values({"execution_id": bindparam("target"), column: bindparam("sealed")})
+    return Prepared(statement.on_conflict_do_update(["execution_id"], set_={column: statement.excluded[column]}))
+
+
+_SET_PARAMETERS = _setting("parameters")
+_SET_DATA_KEY = _setting("data_key")
+
+
+def set_parameters(connection: Connection, target: int, sealed: str) -> None:
+    _SET_PARAMETERS.change(connection, {"target": target, "sealed": sealed})
+
+
+def set_data_key(connection: Connection, target: int, sealed: str) -> None:
+    _SET_DATA_KEY.change(connection, {"target": target, "sealed": sealed})
+
+
+def reencrypt_secrets(connection: Connection, again: Again, key_hash: str) -> int:
+    """Returns how many could be read."""
+    rows = connection.execute(select(key.c.id, key.c.value)).all()
+    changes = [{"target": number, "sealed": sealed} for number, value in rows if (sealed := again(value))]
+    statement = update(key).where(key.c.id == bindparam("target"))
+    if changes:
+        connection.execute(statement.values(value=bindparam("sealed"), encryption_key_hash=key_hash), changes)
+    return len(changes)
+
+
+def reencrypt_configs(connection: Connection, again: Again) -> int:
+    count = 0
+    for row in connection.execute(select(pack_config).where(pack_config.c.sealed.is_not(None))).all():
+        if sealed := again(row.sealed):
+            statement = update(pack_config).filter_by(environment_id=row.environment_id, ref=row.ref)
+            count += connection.execute(statement.values(sealed=sealed)).rowcount
+    return count
+
+
+def reencrypt_executions(connection: Connection, again: Again, after: int, count: int) -> list[int]:
+    """Does the next `count` of them, and returns their IDs."""
+    number = execution_secret.c.execution_id
+    rows = connection.execute(select(execution_secret).where(number > after).order_by(number).limit(count)).all()
+    for statement, column in (_SET_PARAMETERS, "parameters"), (_SET_DATA_KEY, "data_key"):
+        values = [(row.execution_id, again(old)) for row in rows if (old := row._mapping[column])]
+        statement.change(connection, *({"target": target, "sealed": sealed} for target, sealed in values if sealed))
+    return [row.execution_id for row in rows]

@@ -1,0 +1,55 @@
+"""How one execution's output is kept secret: what is masked in it, and the key that seals it."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from attune.model import jsontext
+from attune.model.errors import size_text
+from attune.model.execution import Outcome
+from attune.model.secret import SHORTEST_MASKED, too_short_warning
+from attune.model.secret_fields import texts_in
+from attune.model.worker import Assignment
+from attune.secrets.finder import MOST_SPELLED_OUT, Finder, shared_finder
+from attune.secrets.masking import Masker
+from attune.secrets.sealing import DataKey
+
+
+@dataclass(frozen=True)
+class Protection:
+    masker: Masker
+    key: DataKey | None = None
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, assignment: Assignment) -> Self:
+        fields = assignment.secret_fields
+        own = Finder(text for value in fields.values() for text in _texts(value))
+        finders = shared_finder(assignment.grant.values), own
+        warnings = [too_short_warning(name) for name, value in fields.items() if _is_too_short(value)]
+        if any(finder.size > MOST_SPELLED_OUT for finder in finders):
+            warnings.append(
+                f"Its secrets are past {size_text(MOST_SPELLED_OUT)}, so the largest are masked only as they are, and"
+                " not in other spellings."
+            )
+        key = DataKey(assignment.uuid, assignment.data_key) if assignment.data_key else None
+        return cls(Masker(*finders), key, (*assignment.grant.warnings, *warnings))
+
+    def sealed(self, kind: str, text: str) -> str:
+        return self.key.seal_text(kind, text) if self.key else text
+
+    def outcome(self, outcome: Outcome) -> Outcome:
+        """As it may be stored. Its result has been masked already."""
+        if outcome.error is None and self.key is None:
+            return outcome
+        error = outcome.error and self.sealed("error", self.masker.text(outcome.error))
+        return replace(outcome, error=error, result=outcome.result and self.sealed("result", outcome.result))
+
+
+def _texts(value: Any) -> list[str]:
+    """A mapping or a list is masked as a whole, as a shell gets it, and value by value."""
+    whole = [jsontext.as_text(value)] if isinstance(value, (dict, list)) else []
+    return [*whole, *texts_in(value)]
+
+
+def _is_too_short(value: Any) -> bool:
+    return any(0 < len(text.strip()) < SHORTEST_MASKED for text in texts_in(value))
