@@ -56,11 +56,16 @@ def secrets_and_output(draw):
 @given(secrets_and_output(), st.lists(st.integers(0, 1000), max_size=12))
 def test_however_output_is_cut_the_masked_stream_is_the_same_and_holds_no_secret(case, places):
     secrets, output = case
-    mask = Masker(Finder(secrets[:1], lasting=True), Finder(secrets[1:]))
+    mask = Masker(Finder(secrets[:1]), Finder(secrets[1:]))
     whole = through(mask, output)
     assert through(mask, *cut(output, places)) == whole
     assert through(mask, *(bytes([byte]) for byte in output)) == whole
     assert not any(secret.encode() in whole for secret in secrets)
+
+
+def test_the_faster_search_of_a_long_stream_finds_the_same():
+    stretch = b"." * 500_000 + b"hunter2/x" + base64.b64encode(b"hunter2/x")
+    assert through(Masker(Finder(["hunter2/x"])), *[stretch] * 20) == (b"." * 500_000 + b"********") * 20
 
 
 @given(st.lists(st.text("ab", min_size=6, max_size=8), min_size=1, max_size=4), st.text("ab ", max_size=60))

@@ -29,7 +29,7 @@ def rehearse(folder: str) -> None:
     path = f"{folder}/rehearsal.py"
     wire.write_private(path, b"def run(x):\n    return {'text': 'x', 'list': [x, 0.5]}\n")
     for _ in range(_REHEARSALS):
-        _set_variables({})
+        _set_variables(b"ATTUNE_RUNNER", b"python")
         _perform(marshal.loads(marshal.dumps((path, "rehearsal", "run", {"x": 1}, [], 8, folder))), "/")
     del sys.modules["rehearsal"]
 
@@ -39,7 +39,7 @@ def main(descriptors: list[int]) -> None:
     code = 1
     try:
         call, variables, directory = _take_over(descriptors)
-        _set_variables(variables)
+        _set_variables(*variables)
         gc.enable()
         code = _perform(call, directory)
     except BaseException:
@@ -87,11 +87,11 @@ def _take_over(descriptors: list[int]):  # type: ignore[no-untyped-def]
     return launch
 
 
-def _set_variables(variables: dict[bytes, bytes]) -> None:
-    """The same as assigning to os.environ, without its layers."""
-    for name, value in variables.items():
+def _set_variables(names: bytes, values: bytes) -> None:
+    """The same as assigning to os.environ, without its layers. Each of the two is a list with NULs between."""
+    for name, value in zip(names.split(b"\0"), values.split(b"\0"), strict=True):
         os.putenv(name, value)
-    _ENVIRONMENT.update(variables)
+        _ENVIRONMENT[name] = value
 
 
 def _compiled(path: str) -> CodeType:

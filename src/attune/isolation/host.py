@@ -127,11 +127,8 @@ class Host:
                 self.limits.depth,
                 channel.folder,
             )
-            parts = (
-                call,
-                {name.encode(): value.encode(errors="surrogateescape") for name, value in env.items()},
-                launch.working_dir,
-            )
+            variables = ["\0".join(each).encode(errors="surrogateescape") for each in (env, env.values())]
+            parts = (call, variables, launch.working_dir)
         return marshal.dumps(parts, wire.MARSHAL_VERSION)
 
     @staticmethod

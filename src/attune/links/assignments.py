@@ -16,12 +16,16 @@ from attune.model.worker import Assignment
 from attune.service.vault import Vault
 from attune.store import packs, secrets
 
+_MOST_GRANTS_KEPT = 64
+
 
 class Assignments:
     def __init__(self, vault: Vault, environment: int, encrypt: bool) -> None:
         self._vault = vault
         self._environment = environment
         self._encrypt = encrypt
+        # By the encrypted values, which a rotation changes too.
+        self._grants: dict[object, Grant] = {}
 
     def of(self, connection: Connection, rows: list[tuple[Any, ...]]) -> list[Assignment]:
         """Within the commit that starts them. One whose secrets are out of reach is given a `refusal`."""
@@ -68,9 +72,13 @@ class Assignments:
             assignment.secret_fields |= _named("The config key", conceal(values, paths)[1])
 
     def _grant(self, connection: Connection, action: Action) -> Grant:
-        stored = tuple(secrets.in_scope(connection, self._environment, action.pack, action.ref))
+        stored = secrets.in_scope(connection, self._environment, action.pack, action.ref)
         wanted = None if action.secrets is None else tuple(action.secrets)
-        return grant(self._vault.ring(connection) if stored else None, stored, wanted, tuple(action.required_secrets))
+        if (terms := (stored, wanted, tuple(action.required_secrets))) not in self._grants:
+            if len(self._grants) >= _MOST_GRANTS_KEPT:
+                self._grants.clear()
+            self._grants[terms] = grant(self._vault.ring(connection) if stored else None, *terms)
+        return self._grants[terms]
 
 
 def _named(kind: str, hidden: Hidden) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Works out which stored secrets an action gets."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 from attune.model.errors import DamageError
 from attune.model.secret import PREFIX, SHORTEST_MASKED, Grant, too_short_warning, variable_of
@@ -9,7 +8,6 @@ from attune.model.variables import as_variables
 from attune.secrets.cipher import Ring
 
 
-@lru_cache(64)
 def grant(
     ring: Ring | None, stored: Sequence[tuple[str, str]], wanted: Sequence[str] | None, required: Sequence[str]
 ) -> Grant:

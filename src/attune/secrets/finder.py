@@ -13,20 +13,23 @@ MOST_SPELLED_OUT = 256 * 1024
 
 # A long secret is looked for in pieces. That bounds what a stream holds back, and finds a large part of one too.
 _PIECE_SIZE = 256
-# The fastest automaton takes about 500 bytes for each byte of its patterns.
-_MOST_FOR_THE_FASTEST = 48 * 1024
+# A DFA searches twice as fast, but takes about 500 bytes for each byte of its patterns, so it has to be earned.
+_MOST_FOR_A_DFA = 96 * 1024
+_SEARCHED_BEFORE_A_DFA = 8 << 20
 
 
 class Finder:
-    """Builds what it needs at its first use. A `lasting` one spends longer on that, to search faster."""
+    """Builds what it needs at its first use."""
 
-    def __init__(self, values: Iterable[str], lasting: bool = False) -> None:
+    def __init__(self, values: Iterable[str]) -> None:
         self.values = sorted({value for value in values if len(value) >= SHORTEST_MASKED}, key=len)
         self.size = sum(map(len, self.values))
-        self._lasting = lasting
+        self._searched = 0
 
     def spans(self, data: bytes) -> list[tuple[int, int]]:
-        return [(start, end) for _, start, end in self._automaton.find_matches_as_indexes(data, overlapping=True)]
+        self._searched += len(data)
+        automaton = (self._searched > _SEARCHED_BEFORE_A_DFA and self._dfa) or self._nfa
+        return [(start, end) for _, start, end in automaton.find_matches_as_indexes(data, overlapping=True)]
 
     def open_end(self, data: bytes) -> int:
         """How many of the last bytes could be the beginning of a secret."""
@@ -65,16 +68,20 @@ class Finder:
         return max(map(len, self._patterns))
 
     @cached_property
-    def _automaton(self) -> Any:
+    def _nfa(self) -> Any:
         from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-        fastest = self._lasting and sum(map(len, self._patterns)) <= _MOST_FOR_THE_FASTEST
-        return BytesAhoCorasick(
-            self._patterns, implementation=Implementation.DFA if fastest else Implementation.ContiguousNFA
-        )
+        return BytesAhoCorasick(self._patterns, implementation=Implementation.ContiguousNFA)
+
+    @cached_property
+    def _dfa(self) -> Any:
+        from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+        fits = sum(map(len, self._patterns)) <= _MOST_FOR_A_DFA
+        return BytesAhoCorasick(self._patterns, implementation=Implementation.DFA) if fits else None
 
 
 @lru_cache(8)
 def shared_finder(values: frozenset[str]) -> Finder:
     """For stored secrets, which one execution after another is given."""
-    return Finder(values, lasting=True)
+    return Finder(values)

@@ -33,5 +33,7 @@ class Prepared:
         if (name := connection.dialect.name) not in self._by_dialect:
             compiled: Any = self._statement.compile(dialect=connection.dialect)
             constants = {key: bind.value for bind, key in compiled.bind_names.items() if not bind.required}
-            self._by_dialect[name] = str(compiled), constants
+            # This writes in the few literals that SQLAlchemy leaves for the last moment.
+            sql = compiled.construct_expanded_state(dict.fromkeys(compiled.bind_names.values()) | constants).statement
+            self._by_dialect[name] = sql, constants
         return self._by_dialect[name]

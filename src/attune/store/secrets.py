@@ -1,8 +1,10 @@
 """Stored secrets, each execution's own, and the hash of the main key. Every value here is already encrypted."""
 
+import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
-from sqlalchemy import Connection, bindparam, delete, or_, select, update
+from sqlalchemy import Connection, bindparam, delete, func, or_, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from attune.model.clock import now, timestamp
@@ -38,18 +40,23 @@ def of_environment(connection: Connection, environment: int) -> Sequence[AnyRow]
 
 
 _IN_SCOPE = Prepared(
-    select(key.c.name, key.c.value)
-    .where(
+    select(func.aggregate_strings(key.c.owner + " " + key.c.name + " " + key.c.value, ",")).where(
         key.c.environment_id == bindparam("environment"),
         or_(key.c.owner == "", key.c.owner == bindparam("pack"), key.c.owner == bindparam("action")),
     )
-    .order_by(key.c.owner)
 )
 
 
 def in_scope(connection: Connection, environment: int, pack: str, action: str) -> Sequence[tuple[str, str]]:
     """Names and values, from the widest scope to the narrowest: each owner's ref begins the next one's."""
-    return _IN_SCOPE.rows(connection, environment=environment, pack=pack, action=action)
+    # As one text, since the driver lets go of the GIL for each row, and then waits to get it back.
+    return _unpacked(_IN_SCOPE.rows(connection, environment=environment, pack=pack, action=action)[0][0])
+
+
+@lru_cache(64)
+def _unpacked(text: str | None) -> Sequence[tuple[str, str]]:
+    rows = re.findall(r"([^ ,]*) ([^ ,]+) ([^,]*)", text or "")
+    return tuple((name, value) for _, name, value in sorted(rows))
 
 
 def put(connection: Connection, environment: int, scope: Scope, name: str, **columns: str) -> AnyRow:
