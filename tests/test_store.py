@@ -1,42 +1,23 @@
-"""The schema, its constraints, and the guards on each transition, on a real SQLite file."""
+"""The schema, its constraints, and the guards on each transition, on both databases."""
 
 import asyncio
 import sqlite3
+import threading
 from contextlib import closing
 from dataclasses import replace
 
 import pytest
 import sqlalchemy
 
-from attune import config
+from attune.model.errors import StorageError
 from attune.model.execution import Outcome, Report, Segment
 from attune.service import contents
 from attune.store import files, tables, transitions
-from attune.store.database import Database
+
+DONE = Outcome(return_code=0, duration_ms=1)
 
 
-@pytest.fixture
-def queued(machine):
-    """A database that holds two pending executions."""
-    for _ in range(2):
-        machine.cli("run", "core.noop", "--background")
-    return machine
-
-
-def on_database(machine, scenario):
-    async def main():
-        with closing(Database(config.load(None, machine.env), lambda: None)) as database:
-            await scenario(database)
-
-    asyncio.run(main())
-
-
-async def start_all(database, holder):
-    await database.write(transitions.assign_oldest_waiting, holder, 1, ["python"], None, 10)
-    return [row[0] for row in await database.write(transitions.start_assigned, holder, "worker")]
-
-
-def test_the_migrations_build_the_declared_schema(machine):
+def test_the_migrations_build_the_declared_schema_on_sqlite(machine):
     def definitions(path):
         with closing(sqlite3.connect(path)) as database:
             rows = database.execute("SELECT name, sql FROM sqlite_master WHERE sql NOT LIKE '%alembic_version%'")
@@ -50,7 +31,30 @@ def test_the_migrations_build_the_declared_schema(machine):
     assert machine.sql("PRAGMA journal_mode") == [("wal",)]
 
 
-def test_a_newer_or_a_foreign_database_is_refused(machine):
+def test_the_migrations_build_the_declared_schema_on_postgres(cluster):
+    def definitions(schema):
+        queries = [
+            "SELECT table_name, column_name, data_type, is_nullable, collation_name, generation_expression"
+            f" FROM information_schema.columns WHERE table_schema = '{schema}'",
+            f"SELECT tablename, indexdef FROM pg_indexes WHERE schemaname = '{schema}'",
+            "SELECT conname, pg_get_constraintdef(oid) FROM pg_constraint"
+            f" WHERE connamespace = '{schema}'::regnamespace",
+        ]
+        rows = [str(row).replace(f"{schema}.", "") for query in queries for row in cluster.sql(query)]
+        return sorted(row for row in rows if "alembic_version" not in row)
+
+    cluster.machine("server").cli("list")
+    cluster.sql("CREATE SCHEMA declared")
+    options = {"options": "-c search_path=declared"}
+    tables.metadata.create_all(
+        engine := sqlalchemy.create_engine(cluster.env["ATTUNE__DATABASE__URL"], connect_args=options)
+    )
+    engine.dispose()
+    assert definitions("attune") == definitions("declared") != []
+
+
+def test_a_newer_or_a_foreign_database_is_refused(either):
+    machine = either.machine("server")
     machine.cli("list")
     machine.sql("UPDATE alembic_version SET version_num = '9999'")
     assert "newer release" in machine.refusal("list")
@@ -58,63 +62,69 @@ def test_a_newer_or_a_foreign_database_is_refused(machine):
     assert "another program's" in machine.refusal("list")
 
 
-@pytest.mark.parametrize(
-    "change",
-    ["status = 'succeeded'", "return_code = 0", "started = invoked", "finished = invoked, stopped = 'cancelled'"],
-)
-def test_the_database_refuses_a_record_that_would_lie(queued, change):
-    with pytest.raises(sqlite3.DatabaseError, match=r"generated column|CHECK constraint"):
-        queued.sql(f"UPDATE execution SET {change}")
+def test_the_database_refuses_a_record_that_would_lie(store):
+    store.submit()
+    lies = ["status = 'succeeded'", "return_code = 0", "started = invoked", "finished = invoked, stopped = 'cancelled'"]
+    for lie in [*lies, "lane = NULL", "holder = 'also'"]:
+        with pytest.raises(StorageError, match=r"(?i)generated column|only be updated to DEFAULT|check constraint"):
+            store.write(lambda connection, change: connection.exec_driver_sql(f"UPDATE execution SET {change}"), lie)
 
 
-def test_a_record_starts_once_and_finishes_once_and_only_for_its_holder(queued):
-    async def scenario(database):
-        def report(sender, outcome):
-            return database.write_with_others(transitions.take_reports, (sender, Report(1, "u", outcome=outcome)))
-
-        assert not await report("a", Outcome(return_code=9))
-        assert await start_all(database, "a") == [1, 2]
-        assert await start_all(database, "a") == await start_all(database, "b") == []
-        assert not await report("b", Outcome(return_code=9))
-        # A cancel that the action's own end overtakes.
-        assert await database.write(transitions.cancel, 1, "late") == "a"
-        assert await report("a", Outcome(return_code=0))
-        assert not await report("a", Outcome(return_code=9))
-        await database.write(transitions.retire_worker, "a", "gone")
-
-    on_database(queued, scenario)
-    assert queued.sql("SELECT status, return_code, cancelled_by FROM execution") == [
+def test_a_record_starts_once_and_finishes_once_and_only_for_its_holder(store):
+    store.submit(), store.submit(), store.register("a"), store.place(), store.register("b")
+    assert store.report("a", 1, DONE) == "refused"
+    assert store.start("b") == [] and store.start("a") == [1, 2] and store.start("a") == []
+    assert store.report("b", 1, replace(DONE, return_code=9)) == "refused"
+    # A cancel that the action's own end overtakes.
+    store.write(transitions.cancel, 1, "late")
+    assert store.report("a", 1, DONE) == store.report("a", 1, replace(DONE, return_code=9)) == "taken"
+    store.write(transitions.retire_worker, "a", "gone", lost=True)
+    assert store.report("a", 2, DONE) == "late"
+    assert store.sql("SELECT status, return_code, cancelled_by FROM execution ORDER BY id") == [
         ("succeeded", 0, None),
         ("abandoned", None, None),
     ]
 
 
-def test_one_bad_write_does_not_fail_those_that_share_its_commit(queued):
-    async def scenario(database):
-        await start_all(database, "a")
-        reports = [Report(1, "u", outcome=Outcome(stopped="nonsense")), Report(2, "u", outcome=Outcome(return_code=0))]
-        with closing(sqlite3.connect(queued.home / "attune.db", isolation_level=None)) as other:
-            # The first write waits for this lock, and the next two gather behind it.
-            other.execute("BEGIN IMMEDIATE")
-            writes = [database.write(lambda _: None)]
-            writes += [database.write_with_others(transitions.take_reports, ("a", report)) for report in reports]
-        _, bad, good = await asyncio.gather(*writes, return_exceptions=True)
-        assert "known_stop" in str(bad) and good is True
-
-    on_database(queued, scenario)
-    assert queued.sql("SELECT status FROM execution") == [("running",), ("succeeded",)]
+def test_a_start_whose_reply_was_lost_is_given_again_only_to_its_own_worker(store):
+    store.submit(), store.register("a"), store.place(), store.register("b")
+    assert store.start("a") == [1]
+    started = store.record(1)["started"]
+    assert store.start("b", in_doubt=[1]) == [] and store.start("a", in_doubt=[1]) == [1]
+    assert store.record(1)["started"] == started
 
 
-def test_a_file_is_listed_only_when_whole_and_a_piece_may_be_sent_again(queued):
-    async def scenario(database):
-        async def send(piece):
-            await database.write(files.append, [Report(1, "u", [piece])])
-            return await database.read(files.sizes, [1])
+def test_a_worker_whose_heartbeat_came_after_all_is_not_retired(store):
+    store.register("a")
+    assert not store.write(transitions.retire_worker, "a", "gone", lost=True, heartbeat="an earlier one")
+    assert store.sql("SELECT status FROM worker") == [("active",)]
 
-        first = Segment("f", 0, b"ab", readable=False)
-        assert await send(first) == await send(replace(first, data=b"abc")) == {}
-        assert await send(Segment("f", 3, b"de")) == {1: {"f": 5}}
-        stretches = [await database.read(contents.read, contents.StoredFile("u", "f", 5), start) for start in (0, 1, 4)]
-        assert stretches == [b"abcde", b"bcde", b"e"]
 
-    on_database(queued, scenario)
+def test_one_bad_write_does_not_fail_those_that_share_its_commit(store):
+    async def scenario():
+        reports = [Report(1, "u", outcome=Outcome(stopped="nonsense")), Report(2, "u", outcome=DONE)]
+        # The first write waits, and the next two gather behind it.
+        entered, gate = threading.Event(), threading.Event()
+        writes = [store.database.write(lambda _: (entered.set(), gate.wait()))]
+        entered.wait()
+        writes += [store.database.write_with_others(transitions.take_reports, ("a", report)) for report in reports]
+        gate.set()
+        return await asyncio.gather(*writes, return_exceptions=True)
+
+    store.submit(), store.submit(), store.register("a"), store.place(), store.start("a")
+    _, bad, good = store.run(scenario())
+    assert "known_stop" in str(bad) and good == "taken"
+    assert store.sql("SELECT status FROM execution ORDER BY id") == [("running",), ("succeeded",)]
+
+
+def test_a_file_is_listed_only_when_whole_and_a_piece_may_be_sent_again(store):
+    def send(piece):
+        store.write(files.append, [Report(1, "u", [piece])])
+        return store.read(files.sizes, [1])
+
+    store.submit()
+    first = Segment("f", 0, b"a\0", readable=False)
+    assert send(first) == send(replace(first, data=b"a\0\xff")) == {}
+    assert send(Segment("f", 3, b"de")) == {1: {"f": 5}}
+    stretches = [store.read(contents.read, contents.StoredFile("u", "f", 5), start) for start in (0, 1, 4)]
+    assert stretches == [b"a\0\xffde", b"\0\xffde", b"e"]

@@ -4,8 +4,12 @@ import asyncio
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
+from attune.model.news import News
+
 QUEUE = "queue"
-"""What can be placed has changed, other than by a submission or a finish in this process."""
+"""Something may be placeable that was not."""
+TIMERS = "timers"
+ENDINGS = "endings"
 
 
 def assigned_to(incarnation: str) -> Hashable:
@@ -70,15 +74,17 @@ class Bus:
         for bell in self._bells.get(topic, ()):
             bell.ring()
 
-    def announce_end(self, execution_id: int) -> None:
-        for topic in progress_of(execution_id), end_of(execution_id):
-            self.ring(topic)
-
-    def ring_all(self) -> None:
-        """For when anything may have changed, as after another process wrote."""
-        for topic in self._bells:
+    def hear(self, news: News) -> None:
+        topics: list[Hashable] = [
+            *(topic for topic, rung in ((QUEUE, news.queue), (TIMERS, news.timers), (ENDINGS, news.ended)) if rung),
+            *map(progress_of, (*news.progressed, *news.ended)),
+            *map(end_of, news.ended),
+            *map(stops_for, news.stops),
+            *map(assigned_to, news.assigned),
+        ]
+        for topic in self._bells if news.everything else topics:
             self.ring(topic)
 
     def close(self) -> None:
         self.closing = True
-        self.ring_all()
+        self.hear(News(everything=True))

@@ -4,7 +4,7 @@ import os
 import re
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from attune.model.action import Schema
 from attune.model.errors import RefusedError
 from attune.model.limits import Limits
+from attune.model.placement import LABELS, STRATEGIES
 from attune.model.scalars import Unquoted, typed
 
 _PREFIX = "ATTUNE__"
@@ -20,6 +21,7 @@ _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(i?)B?|B)", re.IGNORECASE)
 
 _TEXT = {"type": "string"}
 _OPTIONAL_TEXT = {"type": ["string", "null"]}
+_HIDDEN_TEXT = _OPTIONAL_TEXT | {"secret": True}
 _FOLDER_NAME = _TEXT | {
     "pattern": r"^[^/.\x00-\x1f][^/\x00-\x1f]{0,99}$",
     "description": "a name that a folder can have.",
@@ -27,6 +29,7 @@ _FOLDER_NAME = _TEXT | {
 _COUNT = {"type": "integer", "minimum": 1}
 _PORT = {"type": "integer", "minimum": 0, "maximum": 65535}
 _PERIOD = {"type": "number", "exclusiveMinimum": 0, "maximum": 10**9}
+_DAYS = {"type": "number", "minimum": 0, "maximum": 100_000}
 _WAIT = {"type": "number", "minimum": 0, "maximum": 10**9}
 
 
@@ -38,14 +41,18 @@ def _setting(schema: Schema, default: Any = None) -> Any:
 
 @dataclass(frozen=True)
 class DatabaseSettings:
-    url: str | None = _setting(_OPTIONAL_TEXT)
+    url: str | None = _setting(_HIDDEN_TEXT)
     max_connections: int = _setting(_COUNT, 20)
+
+    @property
+    def is_postgres(self) -> bool:
+        return (self.url or "").startswith("postgres")
 
 
 @dataclass(frozen=True)
 class MessageQueueSettings:
-    url: str | None = _setting(_OPTIONAL_TEXT)
-    exchange: str = _setting(_TEXT, "attune.executions")
+    url: str | None = _setting(_HIDDEN_TEXT)
+    exchange: str = _setting(_TEXT | {"minLength": 1, "maxLength": 100}, "attune.executions")
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,8 @@ class WorkerSettings:
     port: int | None = _setting(_PORT)
     worker_type: str = _setting({"type": "string", "enum": ["Local", "Remote", "Container"]}, "Local")
     runtime_id: int | None = _setting({"type": "integer"})
-    labels: dict[str, str] = _setting({"type": "object", "additionalProperties": _TEXT}, dict)
+    labels: dict[str, str] = _setting(LABELS, dict)
+    exclusive: bool = _setting({"type": "boolean"}, False)
     max_concurrent_tasks: int = _setting(_COUNT, 10)
     heartbeat_interval: float = _setting(_PERIOD, 30)
     task_timeout: float = _setting(_PERIOD, 300)
@@ -67,13 +75,25 @@ class WorkerSettings:
 @dataclass(frozen=True)
 class ArtifactSettings:
     base_dir: str = _setting(_TEXT, "artifacts")
-    retention_days: float = _setting({"type": "number", "minimum": 0, "maximum": 100_000}, 30)
+    retention_days: float = _setting(_DAYS, 30)
+    max_size: int | None = _setting(_COUNT)
     encrypt: bool = _setting({"type": "boolean"}, False)
+
+
+@dataclass(frozen=True)
+class HistorySettings:
+    retention_days: float | None = _setting(_DAYS)
+    max_records: int | None = _setting(_COUNT)
+
+
+@dataclass(frozen=True)
+class SchedulerSettings:
+    strategy: str = _setting({"type": "string", "enum": list(STRATEGIES)}, STRATEGIES[0])
 
 
 @dataclass(frozen=True, repr=False)
 class SecuritySettings:
-    encryption_key: str | None = _setting(_OPTIONAL_TEXT | {"secret": True})
+    encryption_key: str | None = _setting(_HIDDEN_TEXT)
 
 
 @dataclass(frozen=True)
@@ -95,6 +115,8 @@ class Settings:
     message_queue: MessageQueueSettings = field(default_factory=MessageQueueSettings)
     worker: WorkerSettings = field(default_factory=WorkerSettings)
     artifacts: ArtifactSettings = field(default_factory=ArtifactSettings)
+    history: HistorySettings = field(default_factory=HistorySettings)
+    scheduler: SchedulerSettings = field(default_factory=SchedulerSettings)
     security: SecuritySettings = field(default_factory=SecuritySettings)
     server: ServerSettings = field(default_factory=ServerSettings)
     client: ClientSettings = field(default_factory=ClientSettings)
@@ -118,6 +140,12 @@ def load(file: Path | None = None, environ: Mapping[str, str] = os.environ) -> S
             for section, given in _checked(_from_variable(name, text), name).items():
                 _merge(values.setdefault(section, {}), given)
     return Settings(home, file, **{section: _SECTIONS[section](**given) for section, given in values.items()})
+
+
+def with_worker_options(settings: Settings, name: str | None, labels: dict[str, str]) -> Settings:
+    """`--name` wins over the setting, and `--label` adds to it."""
+    given = _checked({"worker": {"name": name, "labels": settings.worker.labels | labels}}, "The command line")
+    return replace(settings, worker=replace(settings.worker, **given["worker"]))
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -155,8 +183,9 @@ def _checked(document: dict[str, Any], source: str) -> dict[str, Any]:
     # Deeper than this, a value would exhaust Python's stack before it met the limit.
     sections["limits"]["properties"]["depth"] = _COUNT | {"maximum": 200}
     values = without_nulls(typed(document, closed(sections), _DEPTH), closed(sections))
-    if isinstance(limits := values.get("limits"), dict):
-        limits.update({name: _size(value) for name, value in limits.items() if name.endswith("_size")})
+    for section in values.values():
+        if isinstance(section, dict):
+            section.update({name: _size(value) for name, value in section.items() if name.endswith("_size")})
     Checker(closed(sections), "setting").check(values, source)
     return values
 

@@ -21,11 +21,18 @@ def remove(base_dir: Path, worker: str, execution_id: int) -> None:
         raise AttuneError(f"The worker's copy, {folder}, could not be deleted.")
 
 
+def remove_each(base_dir: Path, places: list[tuple[str, int]]) -> None:
+    """By worker and ID. One that cannot be deleted is left to `remove_older`."""
+    for worker, execution_id in places:
+        if os.path.lexists(folder := folder_of(base_dir, worker, execution_id)):
+            remove_tree(folder)
+
+
 def remove_older(base_dir: Path, workers: list[str], cutoff: float, sparing: Container[int]) -> set[int]:
     """Goes by the time of last change, and returns the IDs. Touches nothing else that shares the base folder."""
     removed = set()
     for worker in workers:
-        with suppress(FileNotFoundError), os.scandir(base_dir / worker) as entries:
+        with suppress(OSError), os.scandir(base_dir / worker) as entries:
             for entry in entries:
                 if (match := _FOLDER.fullmatch(entry.name)) and int(match[1]) not in sparing:
                     with suppress(FileNotFoundError):

@@ -22,6 +22,10 @@ def alive(pid):
     return status(pid).get("State", "Z")[0] not in "ZX"
 
 
+def command(pid):
+    return _read(pid, "cmdline")
+
+
 def parent(pid):
     return int(status(pid).get("PPid", 0))
 

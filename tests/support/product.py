@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx2
+import psycopg
 import pytest
 
 from attune.packs import archive
@@ -36,7 +37,16 @@ def until(condition):
 
 def need(program):
     if not shutil.which(program):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+        lack(f"{program} is not installed")
+
+
+def lack(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
+def variables(**settings):
+    """A setting is named as in `worker__kill_grace=1`."""
+    return {f"ATTUNE__{name.upper()}": str(value) for name, value in settings.items() if value is not None}
 
 
 class Machine:
@@ -45,6 +55,7 @@ class Machine:
         self.home = folder / "home"
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("ATTUNE", "COLUMNS"))}
         self.env["ATTUNE_HOME"] = str(self.home)
+        self.prefix = []
         self._children = []
 
     def write(self, name, content):
@@ -52,7 +63,8 @@ class Machine:
 
     def start(self, *arguments, env=None, **options):
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-        child = subprocess.Popen([ATTUNE, *map(str, arguments)], cwd=self.folder, env=self.env | (env or {}), **options)
+        command = [*self.prefix, ATTUNE, *map(str, arguments)]
+        child = subprocess.Popen(command, cwd=self.folder, env=self.env | (env or {}), **options)
         self._children.append(child)
         return child
 
@@ -75,7 +87,11 @@ class Machine:
         return lines[0]
 
     def sql(self, statement):
-        with closing(sqlite3.connect(self.home / "attune.db")) as database, database:
+        url = self.env.get("ATTUNE__DATABASE__URL", f"sqlite:///{self.home}/attune.db")
+        if url.startswith("postgres"):
+            with psycopg.connect(url, options="-c search_path=attune") as database:
+                return cursor.fetchall() if (cursor := database.execute(statement)).description else []
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"), timeout=60)) as database, database:
             return database.execute(statement).fetchall()
 
     def secret(self, name, value, *scope, **options):
@@ -111,12 +127,23 @@ class Machine:
             self.write(f"{ref}/actions/{name}", content)
         return ref
 
-    def serve(self, *arguments, **settings):
-        """A setting is named as in `worker__kill_grace=1`."""
-        env = {f"ATTUNE__{name.upper()}": str(value) for name, value in settings.items()}
+    def service(self, *arguments, **settings):
+        """Starts `serve` or `worker`, and does not wait for it."""
         with (self.folder / "server.log").open("ab") as log:
-            process = self.start("serve", "--json", *(arguments or ("--port", 0)), env=env, stderr=log)
-        return Server(self, process, json.loads(process.stdout.readline())["url"])
+            return self.start(*arguments, "--json", env=variables(**settings), stderr=log)
+
+    def ready(self, process):
+        line = process.stdout.readline()
+        assert line, self.log
+        return json.loads(line)
+
+    def serve(self, *arguments, **settings):
+        process = self.service("serve", *(arguments or ("--port", 0)), **settings)
+        return Server(self, process, self.ready(process)["url"])
+
+    @property
+    def log(self):
+        return (self.folder / "server.log").read_text()
 
     def close(self):
         for child in self._children:

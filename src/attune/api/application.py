@@ -6,28 +6,17 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from attune.api import catalog, executions, secrets
-from attune.api.plumbing import Admin, problem, reply
+from attune.api import catalog, executions, health, secrets, workers
+from attune.api.plumbing import Admin, problem
 from attune.model.errors import AttuneError, RefusedError
 from attune.service.facade import Service
 
 
-def create(service: Service, admin: Admin) -> FastAPI:
-    # The stock documentation pages load their scripts from the internet.
-    application = FastAPI(title="Attune", version="1", docs_url=None, redoc_url=None, redirect_slashes=False)
+def create(service: Service, admin: Admin, check_readiness: Callable[[], Awaitable[None]]) -> FastAPI:
+    application = health.create(check_readiness)
     application.state.service, application.state.admin = service, admin
-    for router in executions.router, catalog.router, secrets.router:
+    for router in executions.router, catalog.router, secrets.router, workers.router:
         application.include_router(router, prefix="/api/v1")
-
-    @application.get("/healthz")
-    async def healthz() -> Response:
-        return reply({"status": "ok"})
-
-    @application.get("/readyz")
-    async def readyz() -> Response:
-        await service.check_database()
-        return reply({"status": "ok"})
-
     for kind, explain in _EXPLANATIONS.items():
         application.add_exception_handler(kind, _answering_with(explain))
     return application

@@ -59,11 +59,6 @@ async def show_action(access: Authorised, ref: str, pack_digest: str | None = No
     return reply(describe_action(*await access.service.catalog.find(access.caller, ref, pack_digest)))
 
 
-@router.get("/workers")
-async def list_workers(access: Authorised) -> Response:
-    return reply_list(await access.service.workers(access.caller))
-
-
 async def _archive(access: Access) -> bytes:
     limits = access.service.limits
     return await access.body(archive.largest_size(limits), limits.exceeded("pack_size", "The pack"))

@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.types import Send
 
-from attune.api.plumbing import Authorised, reply, reply_list, reply_text, takes
+from attune.api.plumbing import Access, Authorised, reply, reply_list, reply_text, takes
 from attune.model import jsontext
 from attune.model.errors import DamageError, RefusedError, shorten
 from attune.model.execution import LARGEST_PAGE, Filter, statuses_named
@@ -41,17 +41,28 @@ router = APIRouter()
 
 Wait = Annotated[float, Query(ge=0, le=86400, description="Seconds to wait for the execution to finish.")]
 _FILTERS = {"finished", "worker", "unit", "user", "action", "status", "since", "until", "limit", "cursor"}
+_IDEMPOTENCY_KEY = "Idempotency-Key"
+_LONGEST_PRUNING_SECONDS = 20
 _POSITION = re.compile(r"([0-9]{1,15}):([0-9]{1,15}):([0-9]{1,15})")
 
 
 @router.post("/executions", status_code=201, openapi_extra=takes(REQUEST))
 async def submit(access: Authorised, wait: Wait = 0) -> Response:
-    return reply_text(await access.service.executions.submit(access.caller, await access.json(envelope=1), wait), 201)
+    """With an `Idempotency-Key` header, the same request sent again gives the same record."""
+    request = await access.json(envelope=1)
+    if (key := access.request.headers.get(_IDEMPOTENCY_KEY)) is not None and isinstance(request, dict):
+        # Headers are read as Latin-1, and the same key may come in a body the next time.
+        key = key.encode("latin-1").decode(errors="replace")
+        if request.get("idempotency_key") not in (None, key):
+            raise RefusedError(f"The header {_IDEMPOTENCY_KEY} and the field idempotency_key differ. Give one.")
+        request["idempotency_key"] = key
+    return reply_text(await access.service.executions.submit(access.caller, request, wait), 201)
 
 
 @router.post("/executions/batch", status_code=201, openapi_extra=takes(closed({"items": {"items": REQUEST}})))
 async def submit_batch(access: Authorised) -> Response:
     """Records all of the requests, or none."""
+    _refuse_idempotency_header(access, "Give each item an idempotency_key.")
     match await access.json(envelope=3, items=access.service.limits.batch):
         case {"items": list(requests), **rest} if not rest:
             records = await access.service.executions.submit_batch(access.caller, requests)
@@ -93,6 +104,7 @@ async def cancel(access: Authorised, key: str, wait: Wait = 0) -> Response:
 
 @router.post("/executions/{key}/rerun", status_code=201)
 async def rerun(access: Authorised, key: str, wait: Wait = 0) -> Response:
+    _refuse_idempotency_header(access, "Submit the request itself.")
     return reply_text(await access.service.executions.rerun(access.caller, key, wait), 201)
 
 
@@ -144,8 +156,14 @@ async def follow(access: Authorised, key: str) -> Response:
 
 @router.post("/prune")
 async def prune(access: Authorised) -> Response:
-    """Applies `artifacts.retention_days` now."""
-    return reply({"artifacts": await access.service.retention.sweep()})
+    """Applies `artifacts.*` and `history.*` now. With `more` in the reply, it ran out of time: ask again."""
+    return reply(await access.service.retention.sweep(_LONGEST_PRUNING_SECONDS))
+
+
+def _refuse_idempotency_header(access: Access, remedy: str) -> None:
+    """To ignore it would let the caller believe that sending again is safe."""
+    if _IDEMPOTENCY_KEY in access.request.headers:
+        raise RefusedError(f"This route takes no {_IDEMPOTENCY_KEY} header. {remedy}")
 
 
 def _time(text: str | None) -> datetime | None:

@@ -5,24 +5,26 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from attune.model.errors import RefusedError
 
 _LAST_REPLIES_SECONDS = 2
 
 
-def bind(host: str, port: int) -> socket.socket:
+def bind(host: str, port: int, setting: str) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0]
-        raise RefusedError(f"Cannot listen on {host}, port {port}: {cause}. Use --host or --port.") from None
+        raise RefusedError(f"Cannot listen on {host}, port {port}: {cause}. Change {setting}.") from None
 
 
 @asynccontextmanager
-async def serving(application: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
+async def serving(application: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
+    # A worker with no port does without it.
+    import uvicorn
+
     config = uvicorn.Config(
         application,
         http="httptools",

@@ -18,11 +18,15 @@ from attune.secrets import keyfile
 Finding = tuple[str, str, str]
 
 _LITTLE_SPACE = 1 << 30
+# What an execution may wait for while all is well.
+_PASSING = ("a free slot", "its turn", "the end of its retry delay")
 
 
 def examine(session: Session) -> list[dict[str, str]]:
     settings = session.settings
     findings = [("settings", "ok", str(settings.file or "the defaults")), *_record(session), *_home(settings)]
+    if settings.message_queue.url:
+        findings.append(asyncio.run(_broker(settings.message_queue.url, settings.message_queue.exchange)))
     findings += [
         (name, "missing" if problem else "ok", problem or f"{name} actions can run here")
         for name, problem in asyncio.run(_survey()).items()
@@ -40,16 +44,29 @@ def _record(session: Session) -> Iterator[Finding]:
         api = session.connect()
         active = [each["name"] for each in api.call("GET", "/workers")["items"] if each["status"] == "active"]
         stuck = [
-            each for each in api.executions(1000, status="pending") if each["waiting_for"] not in (None, "a free slot")
+            each
+            for each in api.executions(1000, status="pending")
+            if each["waiting_for"] and not each["waiting_for"].startswith(_PASSING)
         ]
     except AttuneError as error:
         yield "server" if url else "database", "failed", str(error)
         return
     yield "database", "ok", "the server's answers" if url else "it opens, and its schema is current"
-    yield "server", "ok", f"{url}, with {len(active)} active worker(s)" if url else "none; `attune run` needs none"
+    alone = "none on this home" if session.settings.database.is_postgres else "none; `attune run` needs none"
+    yield "server", "ok", f"{url}, with {len(active)} active worker(s)" if url else alone
     yield _encryption(api)
     if stuck:
         yield "queue", "warning", f"{len(stuck)} execution(s) wait for {stuck[0]['waiting_for']}. See `attune queue`."
+
+
+async def _broker(url: str, exchange: str) -> Finding:
+    from attune.broker.connection import Broker
+
+    try:
+        await Broker(url, exchange).try_once()
+    except AttuneError as error:
+        return "broker", "failed", str(error)
+    return "broker", "ok", f"it answers, and has the exchange {exchange}"
 
 
 def _encryption(api: Connection) -> Finding:

@@ -16,6 +16,7 @@ from attune.cli.watching import Record, event_bytes
 from attune.client.connection import Connection, path_of
 from attune.model import jsontext
 from attune.model.errors import DamageError, RefusedError, shorten, size_text
+from attune.model.placement import labels_text
 
 commands = typer.Typer()
 
@@ -81,12 +82,21 @@ def _abridged(value: Any) -> str:
     return text if len(text) <= _MOST_SHOWN else f"{text[:_MOST_SHOWN]}\n… and more, which --json shows"
 
 
+def _placement(request: dict[str, Any]) -> str:
+    on, priority = request["on"] and f"on {request['on']}", request["priority"] and f"priority {request['priority']}"
+    return ", ".join(filter(None, [on, labels_text(request["labels"]), priority]))
+
+
 def _print_record(record: Record) -> None:
+    retries = record["request"]["retries"]
     terminal.print_fields(
         [
             ("id", f"{record['id']} ({record['uuid']})"),
             *((name, record[name]) for name in ("action", "status", "waiting_for", "error", "error_kind")),
-            *((name, record[name]) for name in ("return_code", "cancelled_by", "rerun_of", "user", "worker")),
+            *((name, record[name]) for name in ("return_code", "cancelled_by", "rerun_of", "retry_of", "retried_by")),
+            ("attempt", f"{record['attempt']} of {retries + 1}" if retries else None),
+            ("placement", _placement(record["request"])),
+            *((name, record[name]) for name in ("user", "worker")),
             *((name, terminal.local_time(record[name])) for name in ("invoked", "started", "finished")),
             ("took", terminal.duration(record["duration_ms"])),
             ("environment", record["environment"]),

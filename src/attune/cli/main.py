@@ -6,14 +6,20 @@ from typing import Annotated
 
 import typer
 
-from attune.cli import history, operating, packs, running, secrets, terminal
+from attune.cli import history, operating, packs, running, secrets, terminal, workers
 from attune.cli.session import ConfigOption, EnvOption, JsonOption
 from attune.model.errors import AttuneError, RefusedError
 
 application = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for group in running.commands, history.commands, operating.commands:
     application.add_typer(group)
-_SUBJECTS = {"pack": packs.pack, "action": packs.action, "secret": secrets.secret, "workers": operating.workers}
+_SUBJECTS = {
+    "pack": packs.pack,
+    "action": packs.action,
+    "secret": secrets.secret,
+    "workers": workers.workers,
+    "db": operating.db,
+}
 for name, group in _SUBJECTS.items():
     application.add_typer(group, name=name)
 

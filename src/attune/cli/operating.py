@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from attune import home
-from attune.cli import terminal
+from attune import config, home
+from attune.cli import terminal, values
 from attune.cli.session import Session, command, end_start_up
 
 commands = typer.Typer()
-workers = typer.Typer(help="See the workers.")
+db = typer.Typer(help="Upgrade the database, or move it to PostgreSQL.")
 
 
 @command(commands)
@@ -22,11 +22,10 @@ def serve(
     no_worker: Annotated[bool, typer.Option("--no-worker", help="Take requests, but run nothing.")] = False,
 ) -> None:
     """Run the API, the scheduler and one worker, until Ctrl+C."""
-    from attune import app
+    from attune.app import services
 
     settings = session.settings
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("attune").setLevel(logging.INFO)
+    _log_to_stderr()
     host = settings.server.host if host is None else host
 
     def on_ready(url: str) -> None:
@@ -38,16 +37,41 @@ def serve(
         session.show({"url": url, "token_file": str(token_file)}, lambda _: None)
         sys.stdout.flush()
 
-    app.serve(settings, host, settings.server.port if port is None else port, not no_worker, on_ready)
+    services.serve(settings, host, settings.server.port if port is None else port, not no_worker, on_ready)
+
+
+@command(commands)
+def worker(
+    session: Session,
+    name: Annotated[str | None, typer.Option(metavar="N", help="Default: worker.name, or the host's name.")] = None,
+    label: Annotated[list[str] | None, typer.Option(metavar="K=V", help="Adds to worker.labels.")] = None,
+) -> None:
+    """Run actions for the database in the settings, until Ctrl+C."""
+    from attune.app import services
+
+    settings = config.with_worker_options(session.settings, name, values.split_assignments(label or []))
+    _log_to_stderr()
+
+    def on_ready(url: str | None) -> None:
+        end_start_up()
+        own, health = settings.worker, f" Its health is at {url}/readyz" if url else ""
+        terminal.note(f"The worker {own.name} is registered, with {own.max_concurrent_tasks} slot(s).{health}")
+        session.show({"name": own.name, "url": url}, lambda _: None)
+        sys.stdout.flush()
+
+    services.work(settings, on_ready)
 
 
 @command(commands)
 def prune(session: Session) -> None:
-    """Delete the logs and files that are older than artifacts.retention_days."""
-    api = session.connect()
+    """Delete the logs, files and records that are past the artifacts.* and history.* settings."""
+    api, done, more = session.connect(), {"records": 0, "artifacts": 0}, True
     with terminal.progress("Pruning"):
-        done = api.call("POST", "/prune")
-    session.show(done, lambda _: terminal.say(f"Deleted the logs and files of {done['artifacts']} execution(s)."))
+        while more:
+            share = api.call("POST", "/prune")
+            done, more = {name: count + share[name] for name, count in done.items()}, share["more"]
+    text = "Deleted {records:,} record(s), and the logs and files of {artifacts:,} other execution(s).".format(**done)
+    session.show(done, lambda _: terminal.say(text))
 
 
 @command(commands)
@@ -63,16 +87,34 @@ def doctor(session: Session) -> int:
     return 1 if any(each["status"] == "failed" for each in findings) else 0
 
 
-@command(workers, "list")
-def list_workers(session: Session) -> None:
-    """List the workers that have registered."""
-    found = session.connect().call("GET", "/workers")["items"]
-    rows = [
-        (
-            *(each["id"], each["name"], each["status"], terminal.ago(each["last_heartbeat"])),
-            *(each["capabilities"]["max_concurrent_tasks"], ", ".join(each["capabilities"]["runtimes"])),
-        )
-        for each in found
-    ]
-    headers = ("ID", "NAME", "STATE", "HEARTBEAT", "SLOTS", "RUNTIMES")
-    session.show(found, lambda _: terminal.print_table(headers, rows, "No worker has registered yet."))
+@command(db)
+def upgrade(session: Session) -> None:
+    """Bring the database to this release's schema. Stop its servers and workers, and back it up, first."""
+    from attune.app import databases
+
+    with terminal.progress("Upgrading"):
+        done = databases.upgrade(session.settings)
+    what = {None: "was empty, and now has", done["to"]: "already has"}.get(done["from"], f"went from {done['from']} to")
+    session.show(done, lambda _: terminal.say(f"{done['database']} {what} schema {done['to']}."))
+
+
+@command(db)
+def copy(session: Session, to: Annotated[str, typer.Option(metavar="URL", help="postgresql://user@host/name")]) -> None:
+    """Copy records, files, packs and secrets into an empty PostgreSQL database."""
+    from attune.app import databases
+
+    end_start_up()
+    with terminal.progress("Copying"):
+        done = databases.copy(session.settings, to)
+    counts = "{execution:,} execution(s), {file:,} file(s), {pack:,} pack(s) and {key:,} secret(s)".format(
+        **done["rows"]
+    )
+    session.show(done, lambda _: terminal.say(f"Copied {counts} to {done['to']}. Now point database.url at it."))
+    if done["key"]:
+        remedy = f"set security.encryption_key to the key in {done['key']}, on every server and worker"
+        terminal.note(f"The copy is encrypted. Carry the key along: {remedy}.", "yellow")
+
+
+def _log_to_stderr() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("attune").setLevel(logging.INFO)

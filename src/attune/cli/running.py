@@ -32,13 +32,22 @@ def run(
         Path | None, typer.Option(metavar="DIR", help="Run from this folder, without installing it.")
     ] = None,
     timeout: Annotated[float | None, typer.Option(metavar="S", help="Seconds from its start.")] = None,
+    start_within: Annotated[float | None, typer.Option(metavar="S", help="Give up if not started by then.")] = None,
+    retries: Annotated[int | None, typer.Option(metavar="N", help="Try again if it fails, up to N times.")] = None,
+    priority: Annotated[int | None, typer.Option(metavar="N", help="Higher starts first. Default: 0.")] = None,
+    on: Annotated[str | None, typer.Option(metavar="WORKER", help="Run it on this worker only.")] = None,
+    label: Annotated[list[str] | None, typer.Option(metavar="K=V", help="What its worker must have.")] = None,
+    idempotency_key: Annotated[
+        str | None, typer.Option(metavar="K", help="The same request with the same key runs only once.")
+    ] = None,
     keep_processes: Annotated[bool, typer.Option("--keep-processes", help="Let a daemon outlive it.")] = False,
     background: Background = False,
 ) -> int:
     """Run an action, and show its output and result."""
     limits = session.settings.limits
-    if timeout is not None and not 0 < timeout < float("inf"):
-        raise RefusedError(f"--timeout must be a number of seconds above 0, not {timeout:g}.")
+    for option, seconds in ("--timeout", timeout), ("--start-within", start_within):
+        if seconds is not None and not 0 < seconds < float("inf"):
+            raise RefusedError(f"{option} must be a number of seconds above 0, not {seconds:g}.")
     assigned, context_values = values.split_assignments(assignments or []), values.split_assignments(context or [])
     from_file = values.read_values(params, limits) if params else {}
     api = session.connect(with_worker=not background)
@@ -53,7 +62,13 @@ def run(
         "context": context_values,
         "timeout": timeout,
         "keep_processes": keep_processes or None,
-        "working_dir": os.getcwd() if found.is_script and session.is_embedded else None,
+        "working_dir": os.getcwd() if found.is_script and session.runs_here else None,
+        "on": on,
+        "labels": values.split_assignments(label or []),
+        "priority": priority,
+        "retries": retries,
+        "start_within": start_within,
+        "idempotency_key": idempotency_key,
     }
     return see_through(session, api, lambda: api.call("POST", "/executions", request), background)
 
@@ -67,10 +82,10 @@ def rerun(session: Session, key: Id, background: Background = False) -> int:
 
 @command(commands)
 def wait(session: Session, key: Id) -> int:
-    """Wait for an execution to finish, and show its result."""
+    """Wait for an execution to finish, through its retries, and show its result."""
     api = session.connect()
     record = api.call("GET", path_of("executions", key))
-    if record["status"] in UNFINISHED:
+    if record["status"] in UNFINISHED or record["retried_by"]:
         if record["waiting_for"]:
             terminal.note(f"Waiting for {record['waiting_for']}.", "dim")
         with terminal.progress(f"Execution {record['id']}: {record['action']}"):

@@ -32,7 +32,7 @@ class Session(ExitStack):
     def __init__(self, config_file: Path | None, environment: str | None, as_json: bool) -> None:
         super().__init__()
         self.as_json = as_json
-        self.is_embedded = False
+        self.is_embedded = self.runs_here = False
         self._config_file = config_file
         self._environment = environment
 
@@ -45,7 +45,7 @@ class Session(ExitStack):
         return os.environ.get("ATTUNE_URL") or self.settings.client.url
 
     def connect(self, with_worker: bool = False) -> Connection:
-        """`with_worker` matters only with no server: what is submitted then runs in this process."""
+        """`with_worker` matters only with no server, on SQLite: what is submitted then runs in this process."""
         if url := self.named_url:
             # The home's token is for the home's server, and is sent to no other.
             is_ours = url.rstrip("/").replace("localhost", "127.0.0.1") == home.server_url(self.settings.home)
@@ -59,10 +59,10 @@ class Session(ExitStack):
     def reach_home(self, with_worker: bool = False) -> httpx2.Client:
         if url := home.server_url(self.settings.home):
             return http_client(url, os.environ.get("ATTUNE_TOKEN") or self._home_token(), self._environment, local=True)
-        from attune import app
+        from attune.app.embedded import embedded
 
-        address, token = self.enter_context(app.embedded(self.settings, with_worker))
-        self.is_embedded = True
+        self.is_embedded, self.runs_here = True, with_worker and not self.settings.database.is_postgres
+        address, token = self.enter_context(embedded(self.settings, self.runs_here))
         return self.enter_context(http_client("http://attune", token, self._environment, address, local=True))
 
     def show(self, document: Any, for_people: Callable[[Any], object]) -> None:

@@ -13,7 +13,7 @@ from attune.cli import terminal
 from attune.cli.session import Session
 from attune.client.connection import Connection, path_of
 from attune.model.errors import AttuneError
-from attune.model.execution import STDERR, STDOUT
+from attune.model.execution import STDERR, STDOUT, UNFINISHED, cancelled_outcome
 from attune.model.limits import MIB
 
 Record = dict[str, Any]
@@ -25,19 +25,39 @@ def see_through(session: Session, api: Connection, submit: Callable[[], Record],
     if background:
         record = submit()
         session.show(record, lambda _: print(record["id"]))
-        if record["waiting_for"]:
-            remedy = " `attune serve` will take it." if session.is_embedded else ""
-            terminal.note(f"Execution {record['id']} is queued, and waits for {record['waiting_for']}.{remedy}")
-        return 0
+        _note_queued(session, record)
+        if record["status"] in UNFINISHED:
+            return 0
+        note_ending(record)
+        return exit_status(record)
     with _cancelling_on_signals(session, api) as accepted:
         record = submit()
         accepted(record["id"])
         if session.as_json:
+            if session.is_embedded and not session.runs_here:
+                _note_queued(session, record)
             terminal.print_json(record := api.wait(record["uuid"]))
             return exit_status(record)
         terminal.note(f"Execution {record['id']}: {record['action']}", "dim")
-        printed = _show_output(api, record["uuid"])
-        record = api.wait(record["uuid"])
+        key = record["id"]
+        while key:
+            record = _show_attempt(api, key)
+            if key := record["retried_by"]:
+                attempts = f"attempt {record['attempt'] + 1} of {record['request']['retries'] + 1}"
+                terminal.note(f"Execution {key}: {record['action']}, {attempts}", "dim")
+    return exit_status(record)
+
+
+def _note_queued(session: Session, record: Record) -> None:
+    if record["waiting_for"]:
+        alone = session.is_embedded and not session.settings.database.is_postgres
+        remedy = " `attune serve` will take it." if alone and record["waiting_for"].endswith("none is running") else ""
+        terminal.note(f"Execution {record['id']} is queued, and waits for {record['waiting_for']}.{remedy}")
+
+
+def _show_attempt(api: Connection, key: int) -> Record:
+    printed = _show_output(api, key)
+    record = api.wait(key, follow_retries=False)
     if record["result"] is not None and not _was_printed(record["result"], printed):
         separator = "\n" if printed and not printed.endswith(b"\n") else ""
         _write(
@@ -47,7 +67,7 @@ def see_through(session: Session, api: Connection, submit: Callable[[], Record],
     elif printed and not printed.endswith(b"\n") and sys.stdout.isatty():
         terminal.note("")
     note_ending(record)
-    return exit_status(record)
+    return record
 
 
 def exit_status(*records: Record) -> int:
@@ -60,7 +80,7 @@ def note_ending(record: Record) -> None:
         record["status"], record["status"]
     )
     why = f": {record['error']}" if record["error"] else "."
-    if record["cancelled_by"]:
+    if record["cancelled_by"] and record["error"] == cancelled_outcome(record["cancelled_by"]).error:
         verb, why = f"was cancelled by {record['cancelled_by']}", "."
     text = f"Execution {record['id']} {verb}{took}" + why
     terminal.note(text, terminal.status_colour(record["status"]))
@@ -74,7 +94,7 @@ def event_bytes(data: dict[str, Any]) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _show_output(api: Connection, key: str) -> bytearray:
+def _show_output(api: Connection, key: int) -> bytearray:
     """Returns the end of stdout."""
     printed = bytearray()
     for kind, data in api.follow(key):
@@ -145,7 +165,7 @@ def _cancelling_on_signals(session: Session, api: Connection) -> Iterator[Callab
         canceller.start()
 
     # A closed terminal takes an embedded worker with it, and is no reason to stop a server's. `nohup` keeps its say.
-    hang_up = [signal.SIGHUP] if session.is_embedded and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []
+    hang_up = [signal.SIGHUP] if session.runs_here and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []
     previous = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM, *hang_up)}
     try:
         yield accepted

@@ -85,15 +85,17 @@ class Connection:
             if not (cursor := page["next"]):
                 return
 
-    def wait(self, key: int | str, seconds: float | None = None) -> dict[str, Any]:
-        """Gives the record once it has finished, or as it stands after `seconds`."""
+    def wait(self, key: int | str, seconds: float | None = None, follow_retries: bool = True) -> dict[str, Any]:
+        """Gives the record once it has finished, or as it stands after `seconds`. Of retries, it gives the last."""
         until = time.monotonic() + (float("inf") if seconds is None else seconds)
         outage = _Outage(self)
         while True:
             with outage.tolerated():
                 left = max(until - time.monotonic(), 0)
                 record: dict[str, Any] = self.call("GET", path_of("executions", key), wait=min(left, _WAIT_SECONDS))
-                if record["status"] not in UNFINISHED or time.monotonic() >= until:
+                if record["retried_by"] and follow_retries:
+                    key = record["retried_by"]
+                elif record["status"] not in UNFINISHED or time.monotonic() >= until:
                     return record
                 outage.over()
 

@@ -1,8 +1,17 @@
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack
 
 from attune.client.connection import Connection, http_client, path_of
 from attune.model.execution import UNFINISHED, Execution
+
+
+class _Options(TypedDict, total=False):
+    on: str | None
+    labels: dict[str, str] | None
+    priority: int | None
+    retries: int | None
+    start_within: float | None
+    idempotency_key: str | None
 
 
 class Client:
@@ -18,10 +27,11 @@ class Client:
         *,
         context: Mapping[str, Any] | None = None,
         timeout: float | None = None,
+        **options: Unpack[_Options],
     ) -> Execution:
         """Starts an action and waits for its end. `timeout` is the action's, in seconds from its start."""
-        record = self._submit(action, parameters, context, timeout, wait=30)
-        return self.wait(record.id) if record.status in UNFINISHED else record
+        record = self._submit(action, parameters, context, timeout, options, wait=30)
+        return self.wait(record.id) if record.status in UNFINISHED or record.retried_by else record
 
     def submit(
         self,
@@ -30,16 +40,17 @@ class Client:
         *,
         context: Mapping[str, Any] | None = None,
         timeout: float | None = None,
+        **options: Unpack[_Options],
     ) -> Execution:
         """Like `run`, but returns as soon as the request is stored."""
-        return self._submit(action, parameters, context, timeout, wait=None)
+        return self._submit(action, parameters, context, timeout, options, wait=None)
 
     def get(self, execution: int | str) -> Execution:
         """`execution`, here and below, is a record's `id` or `uuid`."""
         return Execution.from_json(self._connection.call("GET", path_of("executions", execution)))
 
     def wait(self, execution: int | str, *, seconds: float | None = None) -> Execution:
-        """The record once it has finished, or as it stands after `seconds`."""
+        """The record once it has finished, or as it stands after `seconds`. Of retries, it gives the last."""
         return Execution.from_json(self._connection.wait(execution, seconds))
 
     def cancel(self, execution: int | str) -> Execution:
@@ -66,6 +77,7 @@ class Client:
         parameters: Mapping[str, Any] | None,
         context: Mapping[str, Any] | None,
         timeout: float | None,
+        options: _Options,
         wait: float | None,
     ) -> Execution:
         request = {
@@ -73,5 +85,6 @@ class Client:
             "parameters": dict(parameters or {}),
             "context": dict(context or {}),
             "timeout": timeout,
+            **options,
         }
         return Execution.from_json(self._connection.call("POST", "/executions", request, wait=wait))

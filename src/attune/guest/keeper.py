@@ -38,6 +38,7 @@ class Keeper:
         self.action = 0
         self.status: int | None = None
         self.childless = True
+        self.fence: tuple[str, float] | None = None
 
     def serve(self) -> None:
         """Ends the process, and never returns into the launcher's loop."""
@@ -57,9 +58,12 @@ class Keeper:
         os._exit(0)
 
     def _keep(self, order: bytes, descriptors: list[int]) -> None:
-        timeout, grace, keep_processes, workspace = marshal.loads(order)
+        timeout, grace, keep_processes, workspace, self.fence = marshal.loads(order)
         deadline = time.monotonic() + timeout
         try:
+            if time.monotonic() >= self._fence_times()[0]:
+                self._tell((None, wire.FENCED, [], []))
+                return
             self.action = self._fork(descriptors) if self.forking else spawning.spawn(descriptors)
             wire.note_action(descriptors[0], self.action)
         except OSError as error:
@@ -94,17 +98,27 @@ class Keeper:
     def _watch(self, deadline: float) -> str | None:
         """Waits for the action's own process; returns why it must be stopped, if it must."""
         while True:
-            signal.sigtimedwait(WAKING_SIGNALS, min(max(deadline - time.monotonic(), 0), 3600))
+            until = min(deadline, self._fence_times()[0])
+            signal.sigtimedwait(WAKING_SIGNALS, min(max(until - time.monotonic(), 0), 3600))
             self._reap()
             if self.status is not None:
                 return None
             if time.monotonic() >= deadline:
                 return wire.DEADLINE
+            if time.monotonic() >= self._fence_times()[0]:
+                return wire.FENCED
             try:
                 message, _ = wire.receive(self.worker, _socket.MSG_DONTWAIT)
             except BlockingIOError:
                 continue
             return wire.ASKED if message else wire.ORPHANED
+
+    def _fence_times(self) -> tuple[float, float]:
+        """When to send TERM and KILL, unless another heartbeat of the worker's is committed by then."""
+        if self.fence is None:
+            return float("inf"), float("inf")
+        path, notice = self.fence
+        return (kill_at := wire.fence_time(path)) - notice, kill_at
 
     def _worker_is_gone(self) -> bool:
         """While an action runs, nothing but a stop can arrive."""
@@ -132,7 +146,7 @@ class Keeper:
         """TERM, then KILL. Returns the names of what was running, and of what we are not allowed to kill."""
         until = time.monotonic() + grace
         asked: dict[int, str] = {}
-        while not self.childless and time.monotonic() < until:
+        while not self.childless and time.monotonic() < (last := min(until, self._fence_times()[1])):
             # What a living action starts after its TERM is its clean-up, and may finish.
             if not asked or self.status is not None:
                 everyone = not asked
@@ -143,7 +157,7 @@ class Keeper:
                         asked[process.pid] = process.name
             if self._worker_is_gone():
                 until = min(until, time.monotonic() + _ORPHANED_GRACE_SECONDS)
-            self._wait_until_childless(min(_SETTLE_SECONDS, until - time.monotonic()))
+            self._wait_until_childless(min(_SETTLE_SECONDS, min(until, last) - time.monotonic()))
         while not self.childless:
             left = processes.descendants(os.getpid())
             asked.update((process.pid, process.name) for process in left)

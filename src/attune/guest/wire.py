@@ -14,6 +14,7 @@ STOP = b"stop"
 DEADLINE = "deadline"
 ASKED = "asked"
 ORPHANED = "orphaned"
+FENCED = "fenced"
 
 # The version that every supported Python reads; a pack's interpreter need not be the worker's.
 MARSHAL_VERSION = 4
@@ -37,6 +38,18 @@ def note_action(launch: int, pid: int) -> None:
 
 def noted_action(launch: int) -> int | None:
     return fcntl.fcntl(launch, fcntl.F_GETOWN) or None
+
+
+def set_fence(path: str, kill_at: float) -> None:
+    """By `time.monotonic`. It is kept as the file's time, which changes at a stroke and needs no room on the disk."""
+    os.utime(path, (kill_at, kill_at))
+
+
+def fence_time(path: str) -> float:
+    try:
+        return os.stat(path).st_mtime
+    except OSError:
+        return 0
 
 
 def receive(connection: _socket.socket, flags: int = 0) -> tuple[bytes, list[int]]:

@@ -65,7 +65,13 @@ class Host:
 
     async def _supervise(self, launch: Launch, workspace: str, descriptors: list[int]) -> Ending:
         kind = wire.SPAWNING if isinstance(launch.program, Command) else wire.FORKING
-        order = (launch.timeout, self._kill_grace, launch.keep_processes, workspace)
+        order = (
+            launch.timeout,
+            self._kill_grace,
+            launch.keep_processes,
+            workspace,
+            launch.fence and launch.fence.for_keeper,
+        )
         launcher, keeper, waiting = self._hand_over(kind, launch.keep_processes, order, descriptors)
         while True:
             try:
@@ -86,9 +92,8 @@ class Host:
             launcher.release(keeper)
         code = None if status is None else os.waitstatus_to_exitcode(status)
         signal = -code if code is not None and code < 0 else None
-        return Ending(
-            128 + signal if signal else code, signal, stopped == wire.DEADLINE, stopped == wire.ASKED, killed, spared
-        )
+        timed_out, cut_short = stopped == wire.DEADLINE, stopped in (wire.ASKED, wire.FENCED)
+        return Ending(128 + signal if signal else code, signal, timed_out, cut_short, killed, spared)
 
     def _hand_over(
         self, kind: bytes, keep_processes: bool, order: tuple[Any, ...], descriptors: list[int]

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from attune.isolation.fence import Fence
+
 
 @dataclass(slots=True)
 class Command:
@@ -30,6 +32,7 @@ class Launch:
     stdin: bytes | None
     timeout: float
     keep_processes: bool
+    fence: Fence | None
 
 
 @dataclass(slots=True)
@@ -38,7 +41,7 @@ class Ending:
     signal: int | None = None
     timed_out: bool = False
     stopped: bool = False
-    """The caller asked for the end, and the action was still running."""
+    """The caller asked for the end, or its fence passed, and the action was still running."""
     killed: list[str] = field(default_factory=list)
     """The names of what outlived the action's own process."""
     spared: list[str] = field(default_factory=list)

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from attune.links.grants import grant
 from attune.model.action import Action, Schema
 from attune.model.errors import DamageError, RefusedError
+from attune.model.retry import Retry
 from attune.model.schema import with_defaults
 from attune.model.secret import Grant
 from attune.model.secret_fields import Hidden, conceal, secret_paths, with_values
@@ -33,7 +34,8 @@ class Assignments:
         return [self._assignment(connection, row, grants) for row in rows]
 
     def _assignment(self, connection: Connection, row: tuple[Any, ...], grants: dict[str, Grant]) -> Assignment:
-        number, uuid, digest, parameters, context, request, given, definition, pack, config, *sealed = row
+        number, uuid, digest, parameters, context, request, given, retry, limit, *stored = row
+        definition, pack, config, *sealed = stored
         action, terms = packs.action_from(definition), json.loads(request)
         assignment = Assignment(
             id=number,
@@ -46,6 +48,7 @@ class Assignments:
             timeout=terms["timeout"],
             keep_processes=terms.get("keep_processes", False),
             working_dir=action.working_dir or json.loads(given).get("working_dir"),
+            fenced=bool(limit or (retry and "abandoned" in Retry(**json.loads(retry)).when)),
         )
         try:
             if self._encrypt:

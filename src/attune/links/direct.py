@@ -1,32 +1,59 @@
-"""The link of a worker that can reach the database and the bus itself."""
+"""The link of a worker that can reach the database, and the broker if there is one, itself."""
 
+import asyncio
+import logging
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Hashable
+from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
 
 from attune import bus
+from attune.broker import messages
 from attune.links.assignments import Assignments
 from attune.model.caller import Environment
+from attune.model.errors import RefusedError
 from attune.model.execution import Report
 from attune.model.loops import outlasting_outages
+from attune.model.news import News
 from attune.model.worker import Assignment, Registration, shut_down
+from attune.service.facade import Service
 from attune.store import executions, packs, transitions, workers
 from attune.store.database import Database
+from attune.store.transaction import alongside, write_of
 
-_TICK_SECONDS = 5
+if TYPE_CHECKING:
+    from attune.broker.connection import Broker
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 2
 
 
 class DirectLink:
     _registration: Registration
 
     def __init__(
-        self, database: Database, wakeups: bus.Bus, environment: Environment, assignments: Assignments
+        self,
+        database: Database,
+        wakeups: bus.Bus,
+        broker: "Broker | None",
+        service: Service,
+        environment: Environment,
+        encrypt: bool,
     ) -> None:
         self._database = database
         self._bus = wakeups
+        self._broker = broker
+        self._service = service
         self._environment = environment
-        self._assignments = assignments
+        self._assignments = Assignments(service.vault, environment.id, encrypt)
+        self._loop = asyncio.get_running_loop()
         self._begin: Callable[[Assignment], None] | None = None
+        self._heard_of: deque[int] = deque(maxlen=1000)
+        # These two are the writer thread's.
+        self._in_doubt: set[int] = set()
+        self._key_problem: str | None = None
 
     @property
     def _holder(self) -> str:
@@ -34,31 +61,28 @@ class DirectLink:
 
     async def register(self, registration: Registration) -> None:
         self._registration = registration
-        await self._database.write(workers.register, self._environment.id, registration)
-        self._bus.ring(bus.QUEUE)
+        worker_id = await self._database.write(workers.register, self._environment.id, registration)
+        if self._broker and not registration.temporary:
+            self._broker.consume(worker_id, self._receive)
 
     async def heartbeat(self) -> bool:
-        return await self._database.write(workers.heartbeat, self._holder)
+        return await self._database.write(lambda each: workers.heartbeat(each, self._holder, self._check_key(each)))
 
     async def take_work(self, begin: Callable[[Assignment], None]) -> None:
         self._begin = begin
         async for _ in self._signals(bus.assigned_to(self._holder)):
             with outlasting_outages("Taking work"):
-                if pass_on := await self._database.write(self.start_within, self._holder):
-                    pass_on()
+                await self._database.write(self._start)
 
-    def start_within(self, connection: Connection, holder: str) -> Callable[[], None] | None:
-        if (begin := self._begin) is None or holder != self._holder:
-            return None
-        rows = transitions.start_assigned(connection, holder, self._registration.name)
-        started = self._assignments.of(connection, rows)
+    def hear(self, news: News) -> None:
+        if self._begin:
+            self._heard_of += news.assigned.get(self._holder, ())
 
-        def pass_on() -> None:
-            for assignment in started:
-                begin(assignment)
-                self._bus.ring(bus.progress_of(assignment.id))
-
-        return pass_on
+    def start_own_share(self, connection: Connection) -> None:
+        """Of what the scheduler of this process has just placed."""
+        if self._begin and (ids := write_of(connection).news.assigned.pop(self._holder, None)):
+            self._loop.call_soon_threadsafe(self._heard_of.extend, ids)
+            self._start(connection)
 
     def stop_signals(self) -> AsyncIterator[None]:
         return self._signals(bus.stops_for(self._holder))
@@ -67,32 +91,62 @@ class DirectLink:
         return await self._database.read(executions.running_on, self._holder)
 
     async def report(self, report: Report) -> bool:
-        accepted = await self._database.write_with_others(transitions.take_reports, (self._holder, report))
-        if report.outcome:
-            self._bus.announce_end(report.id)
-        else:
-            self._bus.ring(bus.progress_of(report.id))
-        return accepted
+        return await self._service.reports.take(self._holder, report)
 
     async def pack(self, digest: str) -> bytes:
         return await self._database.read(packs.archive, self._environment.id, digest)
 
     async def withdraw(self) -> None:
         self._begin = None
-        await self._database.write(_withdraw, self._holder)
-        self._bus.ring(bus.QUEUE)
+        await self._database.write(workers.withhold_work, self._holder, slots=0)
 
     async def deregister(self) -> None:
-        await self._database.write(transitions.retire_worker, self._holder, shut_down(self._registration.name))
-        self._bus.ring_all()
+        reason = shut_down(self._registration.name)
+        await self._database.write(transitions.retire_worker, self._holder, reason, lost=False)
+
+    def _receive(self, body: bytes) -> None:
+        """A message starts nothing. It makes the worker look at what the database has assigned to it."""
+        if (ids := messages.scheduled_ids(body)) is None:
+            log.warning("A message that is not an execution.scheduled was dropped (%d bytes).", len(body))
+        elif not all(each in self._heard_of for each in ids):
+            self._bus.ring(bus.assigned_to(self._holder))
+
+    def _start(self, connection: Connection) -> None:
+        if (begin := self._begin) is None:
+            return
+        if problem := self._check_key(connection):
+            workers.withhold_work(connection, self._holder, stalled=problem)
+        write, name = write_of(connection), self._registration.name
+        # A commit whose reply is lost may have started them. The next one then passes them on, so none is left
+        # running in the record alone.
+        doubted, self._in_doubt = self._in_doubt, set()
+        write.on_failure.append(lambda: self._in_doubt.update(doubted))
+        rows = transitions.start_assigned(connection, self._holder, name, doubted)
+        doubted.update(row[0] for row in rows)
+        started = self._assignments.of(connection, rows)
+        if self._broker:
+            common = {"environment": self._environment.name, "worker": name, "status": "running"}
+            write.news.started += [
+                {"execution_id": each.id, "uuid": each.uuid, "action": each.action.ref} | common for each in started
+            ]
+        if started:
+            write.on_commit.append(lambda: self._loop.call_soon_threadsafe(lambda: list(map(begin, started))))
+
+    def _check_key(self, connection: Connection) -> str | None:
+        """After a rotation elsewhere, it would fail all work that has a secret. So it takes none, and says why."""
+        problem = None
+        try:
+            if not self._registration.temporary and self._service.vault.ring_if_any(connection):
+                alongside(connection)
+        except RefusedError as error:
+            problem = str(error)
+        if problem and problem != self._key_problem:
+            log.error("This worker takes no work until it is restarted with the right key. %s", problem)
+        self._key_problem = problem
+        return problem
 
     async def _signals(self, topic: Hashable) -> AsyncIterator[None]:
         with self._bus.listen(topic) as bell:
             while True:
                 yield
                 await bell.wait(_TICK_SECONDS)
-
-
-def _withdraw(connection: Connection, holder: str) -> None:
-    workers.close_slots(connection, holder)
-    transitions.take_back_unstarted(connection, holder)

@@ -35,6 +35,11 @@ class Action:
     secrets: list[str] | None = None
     """The stored secrets that it gets, or None for all that are in scope."""
     required_secrets: list[str] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+    retry: dict[str, Any] = field(default_factory=dict)
+    """The arguments of a `Retry`."""
+    concurrency: dict[str, Any] = field(default_factory=dict)
+    """`limit`, and perhaps `by` and `when_full`."""
     unavailable: str | None = None
     """Why it cannot be run."""
 

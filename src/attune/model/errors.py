@@ -42,6 +42,16 @@ class WrongKeyError(RefusedError):
     status = 409
 
 
+class NameTakenError(RefusedError):
+    """Another worker of that name is registered."""
+
+    status = 409
+
+    def __init__(self, detail: str, heartbeat: str, directory: str) -> None:
+        super().__init__(detail)
+        self.heartbeat, self.directory = heartbeat, directory
+
+
 class DamageError(AttuneError):
     """What is stored is not what was written."""
 

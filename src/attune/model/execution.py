@@ -13,6 +13,7 @@ ErrorKind = Literal["setup", "execution", "timeout", "io", "database"]
 STDOUT = "stdout.log"
 STDERR = "stderr.log"
 RESULT = "result.json"
+LATE_OUTCOME = "late-outcome.json"
 SEGMENT_SIZE = 1 << 20
 LARGEST_PAGE = 1000
 
@@ -64,6 +65,7 @@ class Execution:
     cancelled_by: str | None
     attempt: int
     retry_of: int | None
+    retried_by: int | None
     rerun_of: int | None
     parent: int | None
     operation: str | None
@@ -87,6 +89,11 @@ class Outcome:
     error: str | None = None
     error_kind: ErrorKind | None = None
     duration_ms: int | None = None
+
+    @property
+    def status(self) -> Status:
+        """What the database will derive."""
+        return self.stopped or ("succeeded" if self.return_code == 0 and not self.error else "failed")
 
     def fail(self, error: str, kind: ErrorKind) -> None:
         """An earlier error stays first, and keeps its kind."""

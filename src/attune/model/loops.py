@@ -2,13 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Coroutine, Iterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
-from attune.model.errors import UnreachableError
+from attune.model.errors import StorageError, UnreachableError
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_REPEAT_SECONDS = 30
+_RETRY_SECONDS = 0.5
+_last_said: dict[str, tuple[str, float]] = {}
 
 
 @contextmanager
@@ -17,6 +23,26 @@ def outlasting_outages(work: str) -> Iterator[None]:
     try:
         yield
     except UnreachableError as error:
+        say_outage(work, error)
+
+
+async def patiently(work: str, attempt: Callable[[], Awaitable[T]]) -> T:
+    """For a step of a service's start: tries until what it needs is in reach."""
+    while True:
+        try:
+            return await attempt()
+        except StorageError:
+            raise
+        except UnreachableError as error:
+            say_outage(work, error)
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+def say_outage(work: str, error: Exception) -> None:
+    """The same words are not repeated for a while, or an outage would bury the log."""
+    said, when = _last_said.get(work, ("", 0))
+    if said != str(error) or time.monotonic() - when > _REPEAT_SECONDS:
+        _last_said[work] = str(error), time.monotonic()
         log.warning("%s will be tried again: %s", work, error)
 
 
@@ -25,9 +51,10 @@ class Tasks:
         self.unfinished: set[asyncio.Task[None]] = set()
         self._group = group
 
-    def start(self, work: Coroutine[Any, Any, None]) -> None:
+    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self.unfinished.add(task := self._group.create_task(work))
         task.add_done_callback(self.unfinished.discard)
+        return task
 
 
 @asynccontextmanager

@@ -1,6 +1,7 @@
 """Merges defaults into values and checks them against a JSON Schema, in words that name the field."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import jsonschema_rs
@@ -57,6 +58,10 @@ def with_defaults(values: Any, schema: Any) -> Any:
     return merged
 
 
+def _lies_in(path: Path, outer: Path) -> bool:
+    return list(path[: len(outer)]) == list(outer)
+
+
 class Checker:
     """`noun` is what a name in the values is called: parameter, key, setting."""
 
@@ -66,25 +71,26 @@ class Checker:
         # The library would quote whole values, however large; we quote them ourselves.
         self._validator = jsonschema_rs.validator_for(schema, offline=True, mask="the value")
 
-    def check(self, values: Any, subject: str) -> None:
-        if problems := self.problems(values):
+    def check(self, values: Any, subject: str, concealed: Sequence[Path] = ()) -> None:
+        if problems := self.problems(values, concealed):
             raise RefusedError(f"{subject}: {' '.join(problems)}")
 
-    def problems(self, values: Any) -> list[str]:
+    def problems(self, values: Any, concealed: Sequence[Path] = ()) -> list[str]:
+        """What is at the `concealed` places is not quoted, whatever the schema says of them."""
         if self._validator.is_valid(values):
             return []
         errors = [error for error, _ in zip(self._validator.iter_errors(values), range(100), strict=False)]
         # A misspelt name also leaves the right one missing; the misspelling is the cause.
-        unknown = [text for error in errors for text in self._unknown_names(error)]
-        problems = unknown or [self._describe(error) for error in errors]
+        unknown = [text for error in errors for text in self._unknown_names(error, concealed)]
+        problems = unknown or [self._describe(error, concealed) for error in errors]
         return problems[:_MOST_PROBLEMS]
 
-    def _unknown_names(self, error: jsonschema_rs.ValidationError) -> list[str]:
+    def _unknown_names(self, error: jsonschema_rs.ValidationError, concealed: Sequence[Path]) -> list[str]:
         path = list(error.instance_path)
         if error.schema_path[-1:] != ["additionalProperties"] or not isinstance(error.instance, dict):
             return []
-        if is_secret(self._schema, path) and path:
-            return [f"{self._name(path)} holds a name that it does not take."]
+        if path and (is_secret(self._schema, path) or any(_lies_in(path, each) for each in concealed)):
+            return [f"{self._name(path, concealed)} holds a name that it does not take."]
         known = [name for branch in branches(self._keyword_owner(error)) for name in branch.get("properties", {})]
         names = getattr(error.kind, "unexpected", None) or [name for name in error.instance if name not in known]
         return [
@@ -93,14 +99,16 @@ class Checker:
             for name in names[:_MOST_PROBLEMS]
         ]
 
-    def _describe(self, error: jsonschema_rs.ValidationError) -> str:
+    def _describe(self, error: jsonschema_rs.ValidationError, concealed: Sequence[Path]) -> str:
         path = list(error.instance_path)
         keyword = str(error.schema_path[-1]) if error.schema_path else ""
         owner = self._keyword_owner(error)
         if missing := getattr(error.kind, "property", None):
-            return f"the {self._noun} {field_name([*sayable(self._schema, path), missing])!r} is required."
-        name = self._name(path)
-        hidden = may_hold_secret(self._schema, path)
+            return f"the {self._noun} {field_name([*self._sayable(path, concealed), missing])!r} is required."
+        name = self._name(path, concealed)
+        hidden = may_hold_secret(self._schema, path) or any(
+            _lies_in(path, each) or _lies_in(each, path) for each in concealed
+        )
         given = "what was given" if hidden else shorten(json.dumps(error.instance, ensure_ascii=False))
         if keyword == "type" and "type" in owner:
             types = owner["type"] if isinstance(owner["type"], list) else [owner["type"]]
@@ -116,10 +124,14 @@ class Checker:
             return f"{name} does not meet its schema's `{keyword}{limit}`."
         return f"{name} is {given}, but {shorten(error.message, 300)}."
 
-    def _name(self, path: Path) -> str:
+    def _sayable(self, path: Path, concealed: Sequence[Path]) -> Path:
+        undeclared = [each for each in concealed if _lies_in(path, each) and not is_secret(self._schema, each)]
+        return min([sayable(self._schema, path), *undeclared], key=len)
+
+    def _name(self, path: Path, concealed: Sequence[Path]) -> str:
         if not path:
             return f"the {self._noun}s"
-        known = sayable(self._schema, path)
+        known = self._sayable(path, concealed)
         return f"{'' if len(known) == len(path) else 'a value in '}the {self._noun} {field_name(known)!r}"
 
     def _keyword_owner(self, error: jsonschema_rs.ValidationError) -> Schema:

@@ -8,6 +8,7 @@ from attune.model.secret import Grant
 
 WORKERS_FOLDER = "run"
 LOCK_FILE = "lock"
+MISSED_HEARTBEATS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +26,7 @@ class Registration:
     port: int | None
     runtimes: list[str]
     labels: dict[str, str]
+    exclusive: bool
     slots: int
     heartbeat_interval: float
 
@@ -43,11 +45,17 @@ class Assignment:
     timeout: float
     keep_processes: bool
     working_dir: str | None
+    fenced: bool
+    """Another may be started in its place, so it must be dead before its worker can be given up as lost."""
     grant: Grant = field(default_factory=Grant)
     secret_fields: dict[str, Any] = field(default_factory=dict)
     """The values in `parameters` and `config` that are secret, by what a message would call them."""
     data_key: bytes | None = None
     """What to seal its artifacts with, if they are to be encrypted."""
+
+
+def fenced_off(worker: str) -> str:
+    return f"Its worker, {worker}, could not record a heartbeat, so it was stopped before another could be started."
 
 
 def shut_down(worker: str) -> str:

@@ -12,6 +12,8 @@ from attune.model import yamltext
 from attune.model.action import LONGEST_TIMEOUT, RUNNER_BY_SUFFIX, RUNTIME_ENTRY_POINTS, Action
 from attune.model.errors import RefusedError, nearest
 from attune.model.limits import Limits
+from attune.model.placement import LABELS
+from attune.model.retry import RETRY_KEYS
 from attune.model.scalars import typed
 from attune.model.schema import Checker, closed, without_nulls
 from attune.model.secret import NAME_PATTERN, NAME_RULE
@@ -21,7 +23,7 @@ from attune.packs.signature import read_signature
 
 _TEXT = {"type": "string"}
 # Running an action without what these ask for could do harm, so they are neither ignored nor taken for typing errors.
-_UNSUPPORTED = ("retry", "concurrency", "labels", "limits", "sandbox", "network", "mounts", "image")
+_UNSUPPORTED = ("limits", "sandbox", "network", "mounts", "image")
 _SECRET_NAMES = {"type": "array", "items": _TEXT | {"pattern": NAME_PATTERN, "description": NAME_RULE}}
 _KEYS = closed(
     {
@@ -36,6 +38,16 @@ _KEYS = closed(
         "keep_processes": {"type": "boolean"},
         "secrets": _SECRET_NAMES,
         "required_secrets": _SECRET_NAMES,
+        "labels": LABELS,
+        "retry": closed(RETRY_KEYS),
+        "concurrency": closed(
+            {
+                "limit": {"type": "integer", "minimum": 1, "maximum": 1_000_000},
+                "by": {"type": "array", "items": _TEXT},
+                "when_full": {"type": "string", "enum": ["wait", "cancel"]},
+            },
+            required=["limit"],
+        ),
         "parameter_delivery": {"enum": ["env", "stdin"]},
         "parameter_format": {"enum": ["json", "yaml", "dotenv"]},
     }
@@ -91,7 +103,12 @@ class ActionReader:
             file, _, function = keys.get("entry_point", "").partition(":")
             keys["entry_point"] = self._locate(file, path)
         parameters = None if declared is None else read_schema(declared, source, "parameters")
-        return replace(self._complete(keys, function, parameters, source), declared_in=path)
+        action = self._complete(keys, function, parameters, source)
+        known = action.parameters.get("properties", {})
+        for name in action.concurrency.get("by", ()):
+            if name not in known and action.parameters.get("additionalProperties") is False:
+                raise RefusedError(f"{source}: concurrency.by names {name!r}, not a parameter.{nearest(name, known)}")
+        return replace(action, declared_in=path)
 
     def _locate(self, file: str, yaml_path: str) -> str:
         folder, source = posixpath.dirname(yaml_path), self.shown(yaml_path)
@@ -132,6 +149,7 @@ class ActionReader:
             stdin_format=keys.get("parameter_format", "json") if keys.get("parameter_delivery") == "stdin" else None,
             secrets=keys.get("secrets"),
             required_secrets=keys.get("required_secrets", []),
+            **{key: keys.get(key, {}) for key in ("labels", "retry", "concurrency")},
             unavailable=f"it asks for {', '.join(unsupported)}, which this release lacks" if unsupported else None,
         )
         if runner == "python":

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from attune.isolation.fence import Fence
 from attune.isolation.host import Host
 from attune.isolation.launch import Output
 from attune.isolation.workspace import Workspace
@@ -36,6 +37,7 @@ class ExecutionContext:
     """Takes the logs and messages while the action runs."""
     workspace: Workspace
     isolation: Host
+    fence: Fence | None = None
 
 
 @dataclass(slots=True, kw_only=True)

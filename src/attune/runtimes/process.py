@@ -82,6 +82,7 @@ class ProcessRuntime(ABC):
             stdin=context.stdin,
             timeout=context.timeout,
             keep_processes=context.keep_processes,
+            fence=context.fence,
         )
 
 

@@ -1,1 +1,1 @@
-"""The loops that place work, recover from lost workers, and apply retention."""
+"""The loops that place work, keep its times, recover from lost workers, and apply retention."""

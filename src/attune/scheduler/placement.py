@@ -1,58 +1,83 @@
-"""Gives waiting executions to workers with a free slot and the right runtime, oldest first."""
+"""One round of placing: the fronts of the lanes that a free worker suits, merged by priority and then by arrival."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Protocol
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cached_property
 
 from sqlalchemy import Connection
 
-from attune import bus
-from attune.model.loops import outlasting_outages
-from attune.store import transitions, workers
-from attune.store.database import Database, Sequel
+from attune.model.placement import Incarnation
+from attune.scheduler.strategies import Strategy
+from attune.store import queue, workers
+from attune.store.queue import Lane, Waiting
+from attune.store.transaction import write_of
 
-_TICK_SECONDS = 5
-
-
-class OwnWorker(Protocol):
-    """The worker of the scheduler's own process. Its work starts in the commit that places it."""
-
-    def start_within(self, connection: Connection, holder: str) -> Callable[[], None] | None:
-        """What to call after the commit, or None if `holder` is another."""
+# So that one round never holds up the writes behind it for long.
+_MOST_SET_ASIDE = 2000
+_LARGEST_READ = 1000
 
 
-async def place_for_ever(database: Database, wakeups: bus.Bus, own: OwnWorker | None) -> None:
-    def hand_out(connection: Connection) -> list[Callable[[], None]]:
-        return [
-            (own and own.start_within(connection, holder)) or partial(wakeups.ring, bus.assigned_to(holder))
-            for holder in place(connection)
-        ]
+class Round:
+    """Within a transaction that holds the lease."""
 
-    def tell(calls: list[Callable[[], None]]) -> None:
-        for call in calls:
-            call()
+    def __init__(self, connection: Connection, strategy: Strategy) -> None:
+        self._connection = connection
+        self._strategy = strategy
+        strategy.forget_all_but(living := workers.incarnations(connection))
+        self._workers = {each.id: each for each in living if each.takes_work and each.load < each.slots}
+        self._assigned: dict[str, list[int]] = defaultdict(list)
+        self._set_aside: dict[str, list[int]] = defaultdict(list)
+        self._room_aside = _MOST_SET_ASIDE
 
-    # What this process submits or finishes needs neither a bell nor a commit of its own to be acted on.
-    database.sequel = Sequel(frozenset({transitions.submit, transitions.take_reports}), hand_out, tell)
-    with wakeups.listen(bus.QUEUE) as bell:
-        while True:
-            with outlasting_outages("Scheduling"):
-                tell(await database.write(hand_out))
-            await bell.wait(_TICK_SECONDS)
+    def run(self) -> bool:
+        """Returns whether another round would do more."""
+        if not self._workers:
+            return False
+        for waiting, lane, suited in heapq.merge(*map(self._front_of, queue.lanes(self._connection))):
+            if self._is_full(waiting.limit_key, waiting.limit_size):
+                self._put_aside(waiting, lane)
+            elif free := [each for each in suited if each.load < each.slots]:
+                self._give(waiting, self._strategy.choose(free, waiting.pack_digest))
+        for name, ids in self._set_aside.items():
+            queue.move(self._connection, name, ids)
+        for holder, ids in self._assigned.items():
+            queue.assign(self._connection, holder, ids)
+            if not (worker := self._workers[holder]).temporary:
+                write_of(self._connection).news.scheduled[worker.worker_id] = ids
+        return self._room_aside <= 0
 
+    def _front_of(self, lane: Lane) -> Iterator[tuple[Waiting, Lane, list[Incarnation]]]:
+        """It reads on only while the lane can be served."""
+        suited = [each for each in self._workers.values() if each.suits(lane.demand)]
+        last, ahead = queue.FRONT, list[Waiting]()
+        wanted, more = min(sum(each.slots - each.load for each in suited), lane.limit_size or _LARGEST_READ), True
+        while (
+            any(each.load < each.slots for each in suited)
+            and not self._is_full(lane.limit_key, lane.limit_size)
+            and (lane.limit_key or self._room_aside > 0)
+        ):
+            if not ahead and more:
+                ahead = queue.next_in(self._connection, lane, last, wanted)[::-1]
+                wanted, more = min(4 * wanted, _LARGEST_READ), len(ahead) == wanted
+            if not ahead:
+                return
+            yield (last := ahead.pop()), lane, suited
 
-def place(connection: Connection) -> list[str]:
-    """Returns the incarnations that got work. Slots are counted from rows, so no counter can drift."""
-    return [
-        each.id
-        for each in sorted(workers.incarnations(connection), key=lambda each: each.load)
-        if each.load < each.slots
-        and transitions.assign_oldest_waiting(
-            connection,
-            each.id,
-            each.environment_id,
-            each.runtimes,
-            reservation=each.id if each.temporary else None,
-            count=each.slots - each.load,
-        )
-    ]
+    @cached_property
+    def _in_use(self) -> Counter[str | None]:
+        return Counter(queue.limits_in_use(self._connection))
+
+    def _is_full(self, limit_key: str | None, limit_size: int) -> bool:
+        return limit_key is not None and self._in_use[limit_key] >= limit_size
+
+    def _put_aside(self, waiting: Waiting, lane: Lane) -> None:
+        if waiting.limit_key and not lane.limit_key:
+            self._set_aside[queue.side_lane(lane.name, waiting.limit_key, waiting.limit_size)].append(waiting.id)
+            self._room_aside -= 1
+
+    def _give(self, waiting: Waiting, worker: Incarnation) -> None:
+        worker.load += 1
+        self._assigned[worker.id].append(waiting.id)
+        if waiting.limit_key:
+            self._in_use[waiting.limit_key] += 1

@@ -2,71 +2,106 @@
 
 import asyncio
 import logging
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import Connection
 
 from attune import home
-from attune.bus import Bus
+from attune.config import Settings
 from attune.guest.removal import remove_tree
 from attune.isolation.strays import INCARNATION_VARIABLE, kill_strays
 from attune.model.loops import outlasting_outages
-from attune.model.worker import LOCK_FILE
-from attune.store import transitions, workers
+from attune.model.placement import Incarnation
+from attune.model.worker import LOCK_FILE, MISSED_HEARTBEATS, WORKERS_FOLDER
+from attune.service.reports import Reports
+from attune.store import queue, transitions, workers
 from attune.store.database import Database
+from attune.worker import parcels
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.5
-_MISSED_HEARTBEATS = 3
+_LONGEST_UNSTARTED_SECONDS = 10
+_UNRESPONSIVE = "It does not start the work that it is given."
 
 
 class Recovery:
-    def __init__(self, database: Database, wakeups: Bus) -> None:
+    def __init__(self, database: Database, reports: Reports, settings: Settings) -> None:
         self._database = database
-        self._bus = wakeups
-        # By incarnation and last heartbeat. Silence is counted in our own ticks, and only while the database takes
-        # writes, so a clock that is set, our own suspension or an outage condemns no healthy worker.
+        self._reports = reports
+        self._settings = settings
+        # Both are counted in our own ticks, and from the start again after any sign of an outage. So a clock that is
+        # set, our own suspension or a database that was away condemns no healthy worker.
         self._silences: dict[tuple[str, str], float] = {}
+        self._unstarted: dict[tuple[str, int], float] = {}
+        self._mishaps = 0
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             try:
                 with outlasting_outages("Looking for lost workers"):
-                    await self.look()
+                    await self._look()
             except OSError as error:
                 log.warning("Could not look for lost workers: %s", error)
 
-    async def look(self) -> None:
-        incarnations = await self._database.read(workers.incarnations)
-        silences = {}
+    async def catch_up(self) -> None:
+        """Also sees to what the dead have left in this home although the database no longer knows them."""
+        await self._look()
+        for folder in (self._settings.home / WORKERS_FOLDER).glob("[!.]*"):
+            if not home.is_locked(folder / LOCK_FILE):
+                await self._bury(folder, "")
+
+    async def _look(self) -> None:
+        incarnations, unstarted = await self._database.read(_survey)
+        if self._mishaps != self._database.mishaps:
+            self._mishaps, self._silences, self._unstarted = self._database.mishaps, {}, {}
+        residents = []
         for each in incarnations:
-            if not home.is_locked(Path(each.directory, LOCK_FILE)):
-                # First, so that a record says `abandoned` only once its processes are gone.
-                await asyncio.to_thread(_clear_away, each)
-                reason = f"Its worker, {each.name}, died before it finished."
-                await self._database.write(transitions.retire_worker, each.id, reason)
-                self._bus.ring_all()
+            if self._is_dead(each):
+                await self._bury(Path(each.directory), each.name)
             # A temporary one is a user's own command, which Ctrl+Z may hold for as long as they like.
             elif not each.temporary:
-                key = each.id, each.last_heartbeat
-                silences[key] = silence = self._silences.get(key, -_TICK_SECONDS) + _TICK_SECONDS
-                if silence > each.heartbeat_interval and await self._database.write(_judge, each, silence):
-                    self._bus.ring_all()
-        self._silences = silences
+                residents.append(each)
+        beats = [(each.id, each.last_heartbeat) for each in residents]
+        self._silences = {beat: self._silences.get(beat, -_TICK_SECONDS) + _TICK_SECONDS for beat in beats}
+        self._unstarted = {each: self._unstarted.get(each, 0) + _TICK_SECONDS for each in unstarted}
+        slow = {holder for (holder, _), seconds in self._unstarted.items() if seconds > _LONGEST_UNSTARTED_SECONDS}
+        for each, silence in zip(residents, self._silences.values(), strict=True):
+            # A write, even while there is nothing to change: its heartbeat may be waiting for the same lock.
+            if silence > each.heartbeat_interval or each.id in slow:
+                await self._database.write(self._judge, each, silence, each.id in slow)
+
+    def _judge(self, connection: Connection, worker: Incarnation, silence: float, is_slow: bool) -> None:
+        if self._mishaps != self._database.mishaps:
+            return
+        if silence > MISSED_HEARTBEATS * worker.heartbeat_interval:
+            reason = f"Its worker, {worker.name}, missed {MISSED_HEARTBEATS} heartbeats."
+            if transitions.retire_worker(connection, worker.id, reason, lost=True, heartbeat=worker.last_heartbeat):
+                log.warning("The worker %s missed %d heartbeats, and is given up.", worker.name, MISSED_HEARTBEATS)
+        elif is_slow:
+            workers.withhold_work(connection, worker.id, stalled=_UNRESPONSIVE)
+
+    def _is_dead(self, worker: Incarnation) -> bool:
+        """By its lock. On PostgreSQL, one that is not here to be seen may be on another machine."""
+        lock = Path(worker.directory, LOCK_FILE)
+        with suppress(PermissionError):
+            # In this order, since a worker that leaves in good order removes its lock before it lets go of it.
+            return not home.is_locked(lock) and (lock.exists() or not self._settings.database.is_postgres)
+        return False
+
+    async def _bury(self, folder: Path, name: str) -> None:
+        # First, so that a record says `abandoned` only once its processes are gone, and only if it has no outcome.
+        await asyncio.to_thread(kill_strays, INCARNATION_VARIABLE, holder := folder.name)
+        await parcels.deliver_all(folder, partial(self._reports.take, holder))
+        reason = f"Its worker{f', {name},' if name else ''} died before it finished."
+        await self._database.write(transitions.retire_worker, holder, reason, lost=True)
+        await asyncio.to_thread(remove_tree, folder)
 
 
-def _judge(connection: Connection, late: workers.Incarnation, silence: float) -> bool:
-    """Returns whether it was given up. Its heartbeat may have been waiting for the same lock as we were."""
-    beats = {each.id: each.last_heartbeat for each in workers.incarnations(connection)}
-    lost = silence > _MISSED_HEARTBEATS * late.heartbeat_interval and beats.get(late.id) == late.last_heartbeat
-    if lost:
-        reason = f"Its worker, {late.name}, missed {_MISSED_HEARTBEATS} heartbeats."
-        transitions.retire_worker(connection, late.id, reason)
-    return lost
-
-
-def _clear_away(dead: workers.Incarnation) -> None:
-    kill_strays(INCARNATION_VARIABLE, dead.id)
-    remove_tree(dead.directory)
+def _survey(connection: Connection) -> tuple[list[Incarnation], list[tuple[str, int]]]:
+    found = workers.incarnations(connection)
+    busy = any(each.load for each in found)
+    return found, [(holder, number) for holder, number in queue.unstarted_assignments(connection)] if busy else []

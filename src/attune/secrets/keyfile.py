@@ -19,10 +19,14 @@ def new_password() -> str:
 
 class KeyFile:
     def __init__(self, home: Path) -> None:
-        self.path = home / NAME
+        self._is_link = os.path.islink(home / NAME)
+        # A key that is kept on another volume stays there.
+        self.path = Path(os.path.realpath(home / NAME)) if self._is_link else home / NAME
 
     def read(self, wanted_hash: str = "") -> bytes | None:
         """The usual file's key, unless the wanted one is waiting to take its place."""
+        if self._is_link and not os.path.exists(self.path):
+            raise RefusedError(f"{NAME} is a link to {self.path}, which is missing. Is its volume mounted?")
         for path in self._waiting(wanted_hash), self.path:
             try:
                 if password := path.read_text("utf-8-sig").strip():

@@ -103,10 +103,13 @@ class Masker:
     def json(self, text: str, value: Any) -> str:
         """`text` is `jsontext.dump(value)`."""
         documents = [document for finder in self._finders for document in finder.documents]
-        # With no escapes, whatever is in one of its strings is in the text.
-        if not self._finders or ("\\" not in text and not documents and self.text(text) == text):
+        if not self._finders:
             return text
-        return jsontext.dump(self._value(value, documents))
+        # One search of it all, with its escapes undone, is far quicker than one of each string in it.
+        plain = text.encode().decode("unicode_escape") if "\\" in text else text
+        plain = plain.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        masker = self if self.text(plain) != plain else Masker()
+        return jsontext.dump(masker._value(value, documents)) if masker is self or documents else text
 
     def _value(self, value: Any, documents: list[Any]) -> Any:
         if isinstance(value, (dict, list, tuple)) and value in documents:

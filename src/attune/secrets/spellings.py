@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import shlex
 from base64 import b64encode
 from collections.abc import Iterator
@@ -15,6 +16,9 @@ from attune.model.secret_fields import texts_in
 
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&"}
+_IN_DOLLAR_QUOTES = {code: f"\\{code:03o}" for code in (*range(32), 127)} | {
+    ord(character): f"\\{letter}" for character, letter in zip("\a\b\t\n\v\f\r\x1b\\'", "abtnvfrE\\'", strict=True)
+}
 
 
 def parsed(value: str) -> Any:
@@ -54,7 +58,19 @@ def _escaped(text: str, data: bytes) -> Iterator[str]:
     yield from (repr(text)[1:-1], repr(f'{text}"')[1:-2], repr(data)[2:-1])
     # In the trace of `set -x`, and in a command that Python quoted.
     yield from (text.replace("'", "'\\''"), shlex.quote(f"{text} ")[1:-2])
+    yield from _as_bash_quotes(text)
+    # In YAML's single quotes, and in SQL's.
+    yield text.replace("'", "''")
     yield html.escape(text)
+
+
+def _as_bash_quotes(text: str) -> Iterator[str]:
+    # `export -p` and `declare -p`; then `printf %q`.
+    yield re.sub(r'([\\"$`])', r"\\\1", text)
+    yield re.sub(r"""([ !"$&'()*,;<>?[\\\]^`{|}]|^[#~]|(?<=[:=])~)""", r"\\\1", text)
+    # Within $'...', in a UTF-8 locale and in the C locale.
+    yield (quoted := text.translate(_IN_DOLLAR_QUOTES))
+    yield "".join(chr(byte) if byte < 128 else f"\\{byte:o}" for byte in quoted.encode(errors="surrogatepass"))
 
 
 def _in_base64(data: bytes) -> Iterator[bytes]:

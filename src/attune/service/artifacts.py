@@ -13,9 +13,10 @@ from attune import bus, spool
 from attune.model.caller import Caller
 from attune.model.errors import DamageError, NotFoundError, RefusedError, nearest, shorten
 from attune.model.execution import SEGMENT_SIZE, STDERR, STDOUT, UNFINISHED
-from attune.service import contents, records, unsealing
+from attune.service import contents, unsealing
 from attune.service.contents import StoredFile
 from attune.service.executions import TICK_SECONDS, Executions
+from attune.service.waiting import waiting_for
 from attune.store import files, transitions
 from attune.store.database import Database
 from attune.store.executions import Found
@@ -85,7 +86,7 @@ class Artifacts:
                 found = await self._executions.progress(caller, str(target))
                 row = found.rows[0]
                 ended = row.status not in UNFINISHED
-                waiting = records.waiting_for(row._mapping, caller.environment, found.incarnations)  # type: ignore[arg-type]
+                waiting = waiting_for(row._mapping, found.fleet)  # type: ignore[arg-type]
                 if waiting and waiting != reason:
                     yield "waiting", {"text": (reason := waiting)}
                 for stream in [each for each, name in logs.items() if name in found.files.get(target, ())]:
@@ -124,7 +125,8 @@ class Artifacts:
         if row.status in UNFINISHED:
             raise RefusedError(f"Execution {row.id} is {row.status}. Wait for it or cancel it first.", 409)
         deleted = await self.list_files(caller, key)
-        await self._database.write(remove_files, row.id, row.uuid, f"Its logs and files were deleted by {caller.user}.")
+        note = f"Its logs and files were deleted by {caller.user}."
+        await self._database.write(remove_files, {row.id: row.uuid}, note)
         if row.worker:
             await asyncio.to_thread(spool.remove, self._base_dir, row.worker, row.id)
         return deleted
@@ -137,6 +139,10 @@ def _stored(found: Found, name: str) -> StoredFile:
     return StoredFile(row.uuid, name, found.files[row.id][name], unsealing.data_key(found, row), whole)
 
 
-def remove_files(connection: Connection, execution_id: int, uuid: str, note: str) -> None:
-    if files.remove(connection, execution_id, uuid):
+def remove_files(connection: Connection, uuids: dict[int, str], note: str) -> set[int]:
+    """Returns the executions that had any."""
+    # Records before their files, as a worker's late report takes them, or the two could deadlock.
+    transitions.lock(connection, list(uuids))
+    for execution_id in (stripped := files.remove(connection, uuids)):
         transitions.add_message(connection, execution_id, note)
+    return stripped

@@ -6,12 +6,14 @@ from sqlalchemy import Connection
 
 from attune.model.action import Pack
 from attune.model.errors import DamageError, RefusedError, WrongKeyError
+from attune.model.masks import kept_by_masks
 from attune.model.schema import Checker, with_defaults
 from attune.model.secret import MASK
 from attune.model.secret_fields import Hidden, conceal, secret_paths, value_at, with_values
-from attune.model.subschemas import field_name
+from attune.model.subschemas import Path, field_name
 from attune.service.vault import Vault
 from attune.store import packs
+from attune.store.transaction import alone
 
 
 class Configs:
@@ -27,28 +29,30 @@ class Configs:
     def problem(self, connection: Connection, environment: int, pack: Pack) -> str | None:
         remedy = f"Set it with `attune pack config {pack.ref} FILE`."
         try:
-            values = with_values(*self._stored(connection, environment, pack))
+            masked, hidden = self._stored(connection, environment, pack)
         except DamageError as error:
             return f"{error} {remedy}"
         except WrongKeyError as error:
             return str(error)
-        problems = Checker(pack.config, "key").problems(with_defaults(values, pack.config))
+        values = with_defaults(with_values(masked, hidden), pack.config)
+        problems = Checker(pack.config, "key").problems(values, _concealed(values, pack, hidden))
         return f"The config of {pack.ref} does not fit: {' '.join(problems)} {remedy}" if problems else None
 
     def replace(self, connection: Connection, environment: int, pack: Pack, given: dict[str, Any]) -> dict[str, Any]:
         """A mask keeps the value that it stands for, so what was shown can be edited and sent back."""
+        alone(connection)
         try:
-            before = self._stored(connection, environment, pack)[1]
+            masked, before = self._stored(connection, environment, pack)
         except DamageError:
-            before = []
-        kept: Hidden = [(path, value) for path, value in before if value_at(given, path) == MASK]
+            masked, before = {}, []
+        subject = f"The config of {pack.ref}"
+        kept = kept_by_masks(given, masked, before, subject)
         values = with_values(given, kept)
         for path in secret_paths(values, pack.config):
             if value_at(values, path) == MASK:
-                raise RefusedError(
-                    f"The config of {pack.ref}: {field_name(path)!r} is a mask, and has no value to keep."
-                )
-        Checker(pack.config, "key").check(with_defaults(values, pack.config), f"The config of {pack.ref}")
+                raise RefusedError(f"{subject}: {field_name(path)!r} is a mask, and has no value to keep.")
+        whole = with_defaults(values, pack.config)
+        Checker(pack.config, "key").check(whole, subject, _concealed(whole, pack, kept))
         self._store(connection, environment, pack, values, kept)
         return self.shown(connection, environment, pack)
 
@@ -69,6 +73,11 @@ class Configs:
         return masked, self._vault.open(connection, sealed, f"The config of {pack.ref}")
 
     def _store(self, connection: Connection, environment: int, pack: Pack, values: Any, earlier: Hidden) -> None:
-        masked, hidden = conceal(values, [*secret_paths(values, pack.config), *(path for path, _ in earlier)])
+        masked, hidden = conceal(values, _concealed(values, pack, earlier))
         sealed = self._vault.seal(connection, hidden) if hidden else None
         packs.set_config(connection, environment, pack.ref, masked, sealed)
+
+
+def _concealed(values: dict[str, Any], pack: Pack, earlier: Hidden) -> list[Path]:
+    paths = [*secret_paths(values, pack.config), *(path for path, _ in earlier)]
+    return [path for path, _ in conceal(values, paths)[1]]

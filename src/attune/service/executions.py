@@ -1,10 +1,8 @@
 """Starting, finding, waiting for and cancelling executions. Records come back as JSON text."""
 
-import json
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection
@@ -14,27 +12,20 @@ from attune.config import Settings
 from attune.model.caller import Caller
 from attune.model.errors import NotFoundError, RefusedError, shorten
 from attune.model.execution import UNFINISHED, Filter
-from attune.model.secret_fields import Hidden, with_values
+from attune.model.secret_fields import Hidden
 from attune.model.subschemas import Path
 from attune.service import records
+from attune.service.admission import Admission, Admitted
 from attune.service.catalog import Catalog
+from attune.service.reservation import Reservation
 from attune.service.submission import Submission, check_shape
 from attune.service.vault import Vault
-from attune.store import executions, transitions, workers
+from attune.store import executions, transitions
 from attune.store.database import Database
 from attune.store.executions import Found
 
 TICK_SECONDS = 5
 """How often those who wait look at the database although no bell rang."""
-
-
-@dataclass(frozen=True)
-class Reservation:
-    """With no server, what is submitted is for this process's own worker."""
-
-    incarnation: str
-    runtimes: dict[str, str | None]
-    """Each with the reason why it cannot be used, if there is one."""
 
 
 class Executions:
@@ -46,6 +37,7 @@ class Executions:
         self._bus = wakeups
         self._catalog = catalog
         self._vault = vault
+        self._admission = Admission(vault)
         self._settings = settings
 
     async def submit(self, caller: Caller, request: Any, wait: float = 0) -> str:
@@ -66,18 +58,13 @@ class Executions:
     async def rerun(self, caller: Caller, key: str, wait: float = 0) -> str:
         """What the caller left to the action's defaults is left to them again."""
 
-        def earlier(connection: Connection) -> tuple[Any, Hidden]:
+        def earlier(connection: Connection) -> tuple[int, dict[str, Any], Hidden]:
             row = _one(executions.whole(connection, caller.environment.id, parse_key(key)), key).rows[0]
-            return row, self._vault.open(connection, row.sealed_parameters, f"A secret parameter of execution {row.id}")
+            return row.id, *self._admission.stored_request(connection, row)
 
-        row, hidden = await self._database.read(earlier)
-        given = json.loads(row.given)
-        defaulted = given.pop("defaulted")
-        passed = with_values(json.loads(row.parameters), hidden)
-        parameters = {name: value for name, value in passed.items() if name not in defaulted}
-        request = given | {"action": row.action, "parameters": parameters, "context": json.loads(row.context)}
+        number, request, hidden = await self._database.read(earlier)
         again = await self._row(caller, request, {}, [path for path, _ in hidden])
-        return await self._start(caller, again | {"rerun_of": row.id}, wait)
+        return await self._start(caller, again | {"rerun_of": number}, wait)
 
     async def get(self, caller: Caller, key: str, wait: float = 0) -> str:
         """With `wait`, answers as soon as it has finished, or as it stands after that many seconds."""
@@ -94,14 +81,10 @@ class Executions:
                 await bell.wait(min(left, TICK_SECONDS))
 
     async def cancel(self, caller: Caller, key: str, wait: float = 0) -> str:
-        """One that has finished stays as it is."""
+        """One that has finished stays as it is, unless it has a retry, which is then cancelled in its place."""
         target = (await self.progress(caller, key)).rows[0].id
-        if holder := await self._database.write(transitions.cancel, target, caller.user):
-            self._bus.ring(bus.stops_for(holder))
-        else:
-            self._bus.announce_end(target)
-            self._bus.ring(bus.QUEUE)
-        return await self.get(caller, str(target), wait)
+        last = await self._database.write(transitions.cancel, target, caller.user)
+        return await self.get(caller, str(last), wait)
 
     async def page(
         self, caller: Caller, wanted: Filter, cursor: int | None, count: int
@@ -125,7 +108,7 @@ class Executions:
     async def _start(self, caller: Caller, row: dict[str, Any], wait: float) -> str:
         if not wait:
             return (await self._accept(caller, [row]))[0]
-        return await self.get(caller, str((await self._insert([row]))[0]), wait)
+        return await self.get(caller, str((await self._insert([row]))[0].id), wait)
 
     async def _row(
         self, caller: Caller, request: Any, submissions: dict[Any, Submission], secret_before: Sequence[Path] = ()
@@ -134,26 +117,32 @@ class Executions:
         target = request["action"], request.get("pack_digest")
         if target not in submissions:
             version, action = await self._catalog.find(caller, *target)
-            submissions[target] = Submission(caller, version, action, self._vault, self._settings)
+            taker = self.reservation.incarnation if self.reservation else None
+            submissions[target] = Submission(caller, version, action, self._vault, self._settings, taker)
             if problem := await self._catalog.config_problem(caller, version):
                 raise RefusedError(problem)
-            if self.reservation:
-                absent = f"No {action.runner_type} runtime is installed."
-                if reason := self.reservation.runtimes.get(action.runner_type, absent):
-                    raise RefusedError(f"{action.ref} cannot run on this machine: {reason}")
-        reserved_for = self.reservation and self.reservation.incarnation
-        return submissions[target].row(request, secret_before) | {"reserved_for": reserved_for, "rerun_of": None}
+        row = submissions[target].row(request, secret_before)
+        if self.reservation:
+            self.reservation.refuse_unless_met(submissions[target].action, request)
+        return row
 
-    async def _insert(self, rows: list[dict[str, Any]]) -> list[int]:
-        return await self._database.write_with_others(transitions.submit, rows)
+    async def _insert(self, rows: list[dict[str, Any]]) -> list[Admitted]:
+        return await self._database.write_with_others(self._admission.admit, rows)
 
     async def _accept(self, caller: Caller, rows: list[dict[str, Any]]) -> list[str]:
         """Stores them, and gives their records as they were at that moment."""
-        takers = [] if self.reservation else await self._database.read(workers.incarnations)
-        ids = await self._insert(rows)
+        fleet = await self._database.read(executions.fleet, any(row["limit_key"] for row in rows))
+        admitted = await self._insert(rows)
+        others: dict[int, str] = {}
+        if ids := [each.id for each in admitted if not each.is_fresh]:
+            found = await self._find(executions.by_ids, caller, ids)
+            others = dict(
+                zip((row.id for row in found.rows), records.render_all(found, caller.environment), strict=True)
+            )
         return [
-            records.render(row | {"id": number, "status": "pending"}, caller.environment, [], takers)
-            for row, number in zip(rows, ids, strict=True)
+            others.get(each.id)
+            or records.render(row | {"id": each.id, "status": "pending"}, caller.environment, [], fleet)
+            for row, each in zip(rows, admitted, strict=True)
         ]
 
 

@@ -1,19 +1,18 @@
-import json
-from typing import Any
-
 from attune.bus import Bus
 from attune.config import Settings
-from attune.model.caller import Caller, Environment
+from attune.model.caller import Environment
 from attune.model.errors import NotFoundError, nearest, shorten
 from attune.service.artifacts import Artifacts
 from attune.service.catalog import Catalog
 from attune.service.configs import Configs
 from attune.service.executions import Executions
+from attune.service.reports import Reports
 from attune.service.retention import Retention
 from attune.service.rotation import Rotation
 from attune.service.secrets import Secrets
 from attune.service.vault import Vault
-from attune.store import environments, workers
+from attune.service.workers import Workers
+from attune.store import environments
 from attune.store.database import Database
 
 
@@ -29,6 +28,8 @@ class Service:
         self.executions = Executions(database, wakeups, self.catalog, self.vault, settings)
         self.artifacts = Artifacts(database, wakeups, self.executions, settings.artifacts_dir)
         self.retention = Retention(database, settings)
+        self.workers = Workers(database, wakeups)
+        self.reports = Reports(database, self.vault)
         self._database = database
         self._environments: dict[str, Environment] = {}
 
@@ -38,13 +39,6 @@ class Service:
         if name not in self._environments:
             raise NotFoundError(f"There is no environment {shorten(name)!r}.{nearest(name, self._environments)}")
         return self._environments[name]
-
-    async def workers(self, caller: Caller) -> list[dict[str, Any]]:
-        return [
-            {name: value for name, value in row._mapping.items() if name != "environment_id"}
-            | {"capabilities": json.loads(row.capabilities), "labels": json.loads(row.labels)}
-            for row in await self._database.read(workers.of_environment, caller.environment.id)
-        ]
 
     async def check_database(self) -> None:
         await self._database.read(environments.by_name)

@@ -16,6 +16,7 @@ from attune.secrets.keyfile import new_password
 from attune.service.vault import Vault
 from attune.store import secrets
 from attune.store.database import Database
+from attune.store.transaction import alone
 
 _BATCH = 500
 
@@ -55,6 +56,7 @@ class Rotation:
         """What the lost key encrypted stays as it is, in case that key turns up."""
 
         def adopt(connection: Connection) -> None:
+            alone(connection)
             try:
                 self._vault.ring_if_any(connection)
             except WrongKeyError:
@@ -67,8 +69,12 @@ class Rotation:
         return {"secrets": 0, "configs": 0, "executions": 0, "source": self._vault.source}
 
     def _switch(self, connection: Connection, password: str) -> dict[str, int]:
+        alone(connection)
         old, key = self._vault.ring_for_writing(connection), key_from(password)
         if key == old.keys[0]:
+            # An earlier try was killed after this step.
+            if old.keys[1:]:
+                return {"secrets": 0, "configs": 0}
             raise RefusedError("The new key is the one that is in use.", 409)
         if self._vault.is_configured:
             self._vault.learn(key)
@@ -98,6 +104,7 @@ class Rotation:
         return stored_hash
 
     def _next_batch(self, connection: Connection, target: str, position: int) -> list[int]:
+        alone(connection)
         if (ring := self._vault.ring(connection)).hash != target:
             return []
         if not (done := secrets.reencrypt_executions(connection, partial(_encrypted_again, ring), position, _BATCH)):

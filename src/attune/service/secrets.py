@@ -14,6 +14,7 @@ from attune.service.vault import Vault
 from attune.store import secrets
 from attune.store.database import Database
 from attune.store.tables import AnyRow
+from attune.store.transaction import alone
 
 
 class Secrets:
@@ -43,6 +44,7 @@ class Secrets:
         return await self._database.write(self._remove, caller, scope, name)
 
     def _put(self, connection: Connection, caller: Caller, scope: Scope, name: str, value: str) -> dict[str, Any]:
+        alone(connection)
         ring, variable = self._vault.ring_for_writing(connection), variable_of(name)
         for row in secrets.of_environment(connection, caller.environment.id):
             other = _scope_of(row)
@@ -56,6 +58,7 @@ class Secrets:
         return _describe(secrets.put(connection, caller.environment.id, scope, name, **columns), ring)
 
     def _remove(self, connection: Connection, caller: Caller, scope: Scope, name: str) -> dict[str, Any]:
+        alone(connection)
         stored = self._described(connection, caller)
         namesakes = {own: each for own, each in stored if each["name"] == name}
         if scope not in namesakes:

@@ -1,28 +1,40 @@
 """From a request to the row that records it. Whatever is wrong is refused here, before anything is stored."""
 
+import json
 import uuid
 from collections.abc import Sequence
 from functools import partial
+from hashlib import sha256
 from typing import Any
 
 from attune.config import Settings
 from attune.model import jsontext
 from attune.model.action import LONGEST_TIMEOUT, Action, PackVersion
 from attune.model.caller import Caller
-from attune.model.clock import now, timestamp
 from attune.model.errors import RefusedError
+from attune.model.placement import LABELS, PRIORITY, Demand
+from attune.model.retry import RETRIES
 from attune.model.schema import Checker, closed, with_defaults
 from attune.model.secret_fields import conceal, has_secret, secret_paths
 from attune.model.subschemas import Path
 from attune.model.variables import as_variables, refuse_unfit
 from attune.service.vault import Vault
+from attune.store import queue
 
+_SECONDS = {"type": ["number", "null"], "exclusiveMinimum": 0, "maximum": LONGEST_TIMEOUT}
+_NAME = {"type": ["string", "null"], "minLength": 1, "maxLength": 255}
 REQUEST = closed(
     {
         "action": {"type": "string", "description": "pack.action"},
         "parameters": {"type": ["object", "null"]},
         "context": {"type": ["object", "null"], "description": "Reaches the action as ATTUNE_CONTEXT_*."},
-        "timeout": {"type": ["number", "null"], "exclusiveMinimum": 0, "maximum": LONGEST_TIMEOUT},
+        "timeout": _SECONDS,
+        "start_within": _SECONDS,
+        "on": _NAME | {"description": "The name of the one worker that may run it."},
+        "labels": LABELS | {"type": ["object", "null"], "description": "What its worker must have."},
+        "priority": PRIORITY | {"type": ["integer", "null"], "description": "Higher starts first."},
+        "retries": RETRIES | {"type": ["integer", "null"]},
+        "idempotency_key": _NAME,
         "keep_processes": {"type": ["boolean", "null"]},
         "working_dir": {"type": ["string", "null"], "pattern": "^/[^\\x00]*$"},
         "pack_digest": {"type": ["string", "null"], "description": "A version to run in place of the installed one."},
@@ -31,7 +43,12 @@ REQUEST = closed(
 )
 # Which of the parameters are secret is not known yet.
 _REQUEST = Checker(REQUEST | {"allOf": [{"properties": {"parameters": {"secret": True}}}]}, "field")
-_GIVEN = ("timeout", "keep_processes", "working_dir", "pack_digest")
+_GIVEN = (
+    *("timeout", "keep_processes", "working_dir", "pack_digest"),
+    *("start_within", "on", "labels", "priority", "retries"),
+)
+# It is a key of an index, and PostgreSQL takes none that is much longer.
+_LONGEST_DEMAND = 2000
 _TAKE_NO_VARIABLES = ("python", "node")
 
 
@@ -47,10 +64,15 @@ def check_shape(request: Any) -> None:
 class Submission:
     """Makes the rows for requests to one action."""
 
-    def __init__(self, caller: Caller, version: PackVersion, action: Action, vault: Vault, settings: Settings) -> None:
+    def __init__(
+        self, caller: Caller, version: PackVersion, action: Action, vault: Vault, settings: Settings, taker: str | None
+    ) -> None:
+        """`taker` is the temporary worker that they are reserved for, if they are."""
         if action.unavailable:
             raise RefusedError(f"{action.ref} cannot be run: {action.unavailable}.")
-        self._action = action
+        self.action = action
+        self._caller = caller
+        self._taker = taker
         self._vault = vault
         self._settings = settings
         self._has_secret = has_secret(action.parameters)
@@ -61,38 +83,84 @@ class Submission:
             "pack": action.pack,
             "action": action.ref,
             "pack_digest": version.digest,
-            "runner_type": action.runner_type,
             "messages": "[]",
+            "attempt": 1,
+            "rerun_of": None,
+            "reserved_for": taker,
+            "limit_size": action.concurrency.get("limit"),
+            "cancel_when_full": action.concurrency.get("when_full") == "cancel",
         }
 
     def row(self, request: dict[str, Any], secret_before: Sequence[Path] = ()) -> dict[str, Any]:
         """What was secret in the execution that this one repeats stays so, whatever the action now says."""
-        action, passed = self._action, request.get("parameters") or {}
+        action, passed = self.action, request.get("parameters") or {}
         parameters = with_defaults(passed, action.parameters)
         text = jsontext.dump(parameters)
         limits = self._settings.limits
         size = jsontext.size_within(text, parameters, limits.parameters_size)
         limits.check("parameters_size", size, "The size of the parameters")
-        self._checker.check(parameters, action.ref)
-        if action.runner_type not in _TAKE_NO_VARIABLES or action.stdin_format == "dotenv":
-            refuse_unfit("PARAM_", parameters, "parameter")
-        given = {name: request[name] for name in _GIVEN if request.get(name) is not None}
-        terms = {"timeout": given.get("timeout") or action.timeout or self._settings.worker.task_timeout}
-        if given.get("keep_processes", action.keep_processes):
-            terms["keep_processes"] = True
         paths = [*secret_before, *(secret_paths(parameters, action.parameters) if self._has_secret else ())]
         shown, hidden = conceal(parameters, paths)
+        self._checker.check(parameters, action.ref, [path for path, _ in hidden])
+        if action.runner_type not in _TAKE_NO_VARIABLES or action.stdin_format == "dotenv":
+            refuse_unfit("PARAM_", parameters, "parameter")
+        given = {name: request[name] for name in _GIVEN if request.get(name) not in (None, {})}
+        terms = self._terms(given)
         text = jsontext.dump(shown) if hidden else text
-        return self._common | {
-            "seal": partial(self._vault.seal, hidden=hidden) if hidden else None,
-            "uuid": str(uuid.uuid4()),
-            "invoked": timestamp(now()),
-            "parameters": text,
-            "parameters_size": len(text),
-            "context": jsontext.dump(_context(request.get("context") or {})),
-            "request": jsontext.dump(terms),
-            "given": jsontext.dump(given | {"defaulted": [name for name in parameters if name not in passed]}),
+        return (
+            self._common
+            | self._placement(terms, shown)
+            | {
+                "seal": partial(self._vault.seal, hidden=hidden) if hidden else None,
+                "hidden": hidden,
+                "uuid": str(uuid.uuid4()),
+                "parameters": text,
+                "parameters_size": len(text),
+                "context": jsontext.dump(_context(request.get("context") or {})),
+                "request": jsontext.dump(terms),
+                "given": jsontext.dump(given | {"defaulted": [name for name in parameters if name not in passed]}),
+                "retry": jsontext.dump(action.retry | {"retries": terms["retries"]}) if "retries" in terms else None,
+                "idempotency_key": (key := request.get("idempotency_key")) and self._digest(self._caller.user, key),
+            }
+        )
+
+    def _terms(self, given: dict[str, Any]) -> dict[str, Any]:
+        """What holds for it, from the request or else from the action."""
+        action, labels = self.action, given.get("labels", {})
+        for name in action.labels.keys() & labels.keys():
+            if labels[name] != action.labels[name]:
+                raise RefusedError(
+                    f"{action.ref} runs only on workers with {name}={action.labels[name]}. A request can add labels,"
+                    " but not change those."
+                )
+        terms = {
+            "timeout": given.get("timeout") or action.timeout or self._settings.worker.task_timeout,
+            "keep_processes": given.get("keep_processes", action.keep_processes),
+            "start_within": given.get("start_within"),
+            "on": given.get("on"),
+            "labels": action.labels | labels,
+            "priority": int(given.get("priority", 0)),
+            "retries": int(given.get("retries", action.retry.get("retries", 0))),
         }
+        return {name: value for name, value in terms.items() if value}
+
+    def _placement(self, terms: dict[str, Any], shown: dict[str, Any]) -> dict[str, Any]:
+        action, limit = self.action, self.action.concurrency
+        environment, labels = self._caller.environment.id, terms.get("labels", {})
+        lane = demand = Demand(environment, action.runner_type, terms.get("on"), labels, self._taker).text()
+        if len(demand) > _LONGEST_DEMAND:
+            raise RefusedError(f"The labels that it asks for are past {_LONGEST_DEMAND:,} characters in all.")
+        limit_key = None
+        if limit:
+            # By what is shown, since a hash of a secret would give a weak one away.
+            limit_key = self._digest(action.ref, *(shown.get(name) for name in limit.get("by", ())))
+            lane = demand if limit.get("by") else queue.side_lane(demand, limit_key, limit["limit"])
+        timing = {"rank": -terms.get("priority", 0), "start_within": terms.get("start_within")}
+        return timing | {"demand": demand, "lane": lane, "limit_key": limit_key}
+
+    def _digest(self, *parts: Any) -> str:
+        text = json.dumps([self._caller.environment.id, *parts], sort_keys=True)
+        return sha256(text.encode()).hexdigest()[:40]
 
 
 def _context(values: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from attune.secrets.keyfile import KeyFile
 from attune.secrets.sealing import new_key
 from attune.store import secrets
 from attune.store.executions import Found
+from attune.store.transaction import alone, alongside
 
 _SETTING = "security.encryption_key"
 
@@ -21,7 +22,9 @@ class Vault:
     def __init__(self, settings: Settings) -> None:
         password = settings.security.encryption_key
         self.file = KeyFile(settings.home)
-        self.is_configured = bool(password)
+        self.is_configured = bool(password) or settings.database.is_postgres
+        """The key is a setting. In a cluster, one that is generated would be known to one machine only."""
+        self._in_a_cluster = settings.database.is_postgres
         self._configured = key_from(password) if password else None
         self._known: dict[str, bytes] = {}
         self._last: tuple[object, Ring] | None = None
@@ -43,21 +46,28 @@ class Vault:
         if (last := self._last) and last[0] == row:
             return last[1]
         stored_hash, retired, changed = row
-        key = self._known.get(stored_hash) or self._configured or self.file.read(stored_hash)
+        key = self._known.get(stored_hash) or (self._configured if self.is_configured else self.file.read(stored_hash))
         if key is None or hash_of(key) != stored_hash:
             raise self._mismatch(key, stored_hash, changed)
+        # A read that began before a rotation still sees this hash, when the file has moved on.
+        self.learn(key)
         ring = Ring(key, [Ring(key).decrypt(each, "A retired key") for each in retired.split()])
         self._last = row, ring
         return ring
 
     def ring_for_writing(self, connection: Connection) -> Ring:
         """The first use of a key binds the database to it."""
+        (alongside if secrets.main_key_row(connection) else alone)(connection)
         return self.ring_if_any(connection) or self.adopt_own_key(connection)
 
     def adopt_own_key(self, connection: Connection) -> Ring:
-        ring = Ring(self._configured or self.file.read() or self.file.create())
-        secrets.set_main_key(connection, ring.hash)
-        return ring
+        if self.is_configured and not self._configured:
+            raise RefusedError(
+                f"On PostgreSQL, secrets and encryption need {_SETTING}, the same on every server and worker."
+                " `openssl rand -hex 32` makes one."
+            )
+        secrets.adopt_main_key(connection, hash_of(self._configured or self.file.read() or self.file.create()))
+        return self.ring(connection)
 
     def learn(self, key: bytes) -> None:
         """So that a server goes on working after a rotation, before its setting has been changed."""
@@ -84,11 +94,13 @@ class Vault:
 
     def _mismatch(self, key: bytes | None, stored_hash: str, changed: str) -> WrongKeyError:
         if key is None:
-            cause = f"There is no encryption key: {self.file.path} is missing or empty, and {_SETTING} is not set."
+            absent = "" if self.is_configured else f"{self.file.path} is missing or empty, and "
+            cause = f"There is no encryption key: {absent}{_SETTING} is not set."
         else:
             cause = f"The encryption key in {self.source} does not match the hash that is stored in the database."
         if self.is_configured and hash_of(self.file.read(stored_hash) or b"") == stored_hash:
-            return WrongKeyError(f"{cause} The one in {self.file.path} does, so remove the setting.")
+            remedy = "put that into the setting" if self._in_a_cluster else "remove the setting"
+            return WrongKeyError(f"{cause} The right one is in {self.file.path}, so {remedy}.")
         return WrongKeyError(
             f"{cause} Give it the key that has been in use since {changed[:16].replace('T', ' ')} UTC."
             " If that is gone for good, `attune secret rotate --old-key-lost` gives up what it encrypted."

@@ -14,20 +14,23 @@ from sqlalchemy import Connection
 
 from attune.config import Settings
 from attune.model.errors import StorageError, UnreachableError
+from attune.model.news import News
 from attune.store import schema
-from attune.store.sqlite import FAILURES, SqliteFile, path_of
+from attune.store.backend import backend_of
+from attune.store.transaction import Write
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Item = TypeVar("Item")
 Operation = Callable[[Connection, list[Any]], list[Any]]
 
-_POLL_SECONDS = 0.05
 _MOST_IN_A_GROUP = 500
+_TRIES = 3
+_CLOSING_SECONDS = 35
 
 
 @dataclass(slots=True)
-class _Write:
+class _Change:
     operation: Operation
     item: Any
     future: asyncio.Future[Any]
@@ -35,43 +38,57 @@ class _Write:
     error: Exception | None = None
 
 
-@dataclass(frozen=True)
-class Sequel:
-    """A change that is made in the same commit as any of the operations that it comes `after`."""
-
-    after: frozenset[Operation]
-    change: Callable[[Connection], Any]
-    on_commit: Callable[[Any], None]
-
-
 class Database:
-    def __init__(self, settings: Settings, on_others_write: Callable[[], None]) -> None:
-        self._file = SqliteFile(path_of(settings), settings.database.max_connections)
-        try:
-            self._connection = schema.open_up_to_date(self._file)
-        except FAILURES as error:
-            raise self._file.explain(error) from None
+    """Until `open` has succeeded, it is out of reach."""
+
+    def __init__(self, settings: Settings, on_news: Callable[[News], None]) -> None:
+        self.backend = backend_of(settings)
+        self.sequel: Callable[[Connection], None] | None = None
+        """Runs last in each commit whose news is that the queue has changed."""
+        self.mishaps = 0
+        """Counts the signs of an outage, also of one that was over before anyone was refused."""
+        self._announces = settings.database.is_postgres or bool(settings.message_queue.url)
+        self._on_news = on_news
         self._loop = asyncio.get_running_loop()
-        self._on_others_write = on_others_write
-        self.sequel: Sequel | None = None
-        self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
+        self._connection: Connection | None = None
+        self._why_closed = f"The database {self.backend.name} is not open yet."
+        self._changes: queue.SimpleQueue[_Change | None] = queue.SimpleQueue()
         self._readers = ThreadPoolExecutor(settings.database.max_connections, "attune-reader")
-        self._seen = self._file.others_writes(self._connection)
         self._writer = threading.Thread(target=self._write_for_ever, name="attune-writer", daemon=True)
+
+    async def open(self) -> None:
+        def connect() -> Connection:
+            connection = self.backend.connect()
+            try:
+                schema.bring_up_to_date(self.backend, connection)
+            except BaseException:
+                connection.close()
+                raise
+            return connection
+
+        try:
+            self._connection = await self._loop.run_in_executor(self._readers, connect)
+        except self.backend.failures as caught:
+            self._why_closed = str(error := self.backend.explain(caught))
+            raise error from None
         self._writer.start()
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """The query sees one moment of the database throughout."""
 
-        def run() -> T:
+        def run(tries: int) -> T:
             try:
-                with self._file.engine.connect() as connection:
-                    self._file.begin_read(connection)
+                with self.backend.reading() as connection:
                     return query(connection, *args, **kwargs)
-            except FAILURES as error:
-                raise self._file.explain(error) from None
+            except self.backend.failures as caught:
+                error = self._explained(caught)
+                if tries > 1 and self.backend.may_pass_at_once(caught):
+                    return run(tries - 1)
+                raise error from None
 
-        return await self._loop.run_in_executor(self._readers, run)
+        if self._connection is None:
+            raise UnreachableError(self._why_closed)
+        return await self._loop.run_in_executor(self._readers, run, 2)
 
     def write(
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -81,79 +98,97 @@ class Database:
 
     def write_with_others(self, change: Callable[[Connection, list[Item]], list[T]], item: Item) -> asyncio.Future[T]:
         """Like `write`, but the items that wait for the same commit are handed to `change` together."""
-        write = _Write(change, item, self._loop.create_future())
-        self._writes.put(write)
-        return write.future
+        if self._connection is None:
+            raise UnreachableError(self._why_closed)
+        self._changes.put(waiting := _Change(change, item, self._loop.create_future()))
+        return waiting.future
 
     async def erase_old_pages(self) -> None:
-        """What has been overwritten lingers in the write-ahead log. If that is busy, it goes when next reused."""
-        with suppress(UnreachableError, *FAILURES):
-            await self._loop.run_in_executor(self._readers, self._file.empty_log)
+        """If the database is too busy for that, they go when next reused."""
+        with suppress(UnreachableError, *self.backend.failures):
+            await self._loop.run_in_executor(self._readers, self.backend.erase_old_pages)
 
     def close(self) -> None:
-        self._writes.put(None)
-        self._writer.join()
-        self._readers.shutdown()
-        self._connection.close()
-        self._file.close()
+        self._changes.put(None)
+        if self._connection:
+            self._writer.join(_CLOSING_SECONDS)
+        # A database that has frozen must not keep us from leaving.
+        if not self._writer.is_alive():
+            self._readers.shutdown()
+            self.backend.close(self._connection)
 
     def _write_for_ever(self) -> None:
-        next_poll = 0.0
+        assert self._connection is not None
+        next_poll = time.monotonic() + self.backend.poll_seconds
         while True:
             # No timer: what arrived during the last commit forms the next.
-            group: list[_Write | None] = []
+            group: list[_Change | None] = []
             with suppress(queue.Empty):
-                group.append(self._writes.get(timeout=_POLL_SECONDS))
+                group.append(self._changes.get(timeout=self.backend.poll_seconds))
                 while len(group) < _MOST_IN_A_GROUP:
-                    group.append(self._writes.get_nowait())
-            if writes := [write for write in group if write]:
-                self._commit(writes)
-                self._loop.call_soon_threadsafe(_answer, writes)
-            if len(writes) < len(group):
+                    group.append(self._changes.get_nowait())
+            if changes := [change for change in group if change]:
+                self._commit(self._connection, changes)
+            if len(changes) < len(group):
                 return
             if time.monotonic() >= next_poll:
-                next_poll = time.monotonic() + _POLL_SECONDS
-                self._notice_others()
+                next_poll = time.monotonic() + self.backend.poll_seconds
+                # A failure here will show in the next read or write, where someone can be told.
+                with suppress(Exception):
+                    if self.backend.poll(self._connection):
+                        self._loop.call_soon_threadsafe(self._on_news, News(everything=True))
 
-    def _commit(self, writes: list[_Write]) -> None:
-        by_operation: dict[Operation, list[_Write]] = {}
-        for write in writes:
-            by_operation.setdefault(write.operation, []).append(write)
+    def _commit(self, connection: Connection, changes: list[_Change], tries: int = _TRIES) -> None:
+        write, committing = Write(self._announces), False
         try:
-            with self._file.turn(), self._connection.begin():
-                self._file.begin_write(self._connection)
-                for operation, alike in by_operation.items():
-                    answers = operation(self._connection, [write.item for write in alike])
-                    for write, answer in zip(alike, answers, strict=True):
-                        write.answer = answer
-                sequel = self.sequel if self.sequel and not self.sequel.after.isdisjoint(by_operation) else None
-                outcome = sequel and sequel.change(self._connection)
+            with self.backend.writing(connection):
+                self._apply(connection, write, changes)
+                committing = True
         except Exception as caught:
-            error = self._file.explain(caught) if isinstance(caught, FAILURES) else caught
+            for hook in write.on_failure:
+                hook()
+            failed = isinstance(caught, self.backend.failures)
+            error = self._explained(caught) if failed else caught
             outage = isinstance(error, UnreachableError) and not isinstance(error, StorageError)
-            for write in writes:
-                if outage or len(writes) == 1:
-                    write.error = error
-                else:
-                    # One bad row must not fail the others.
-                    self._commit([write])
+            if failed and not committing and tries > 1 and self.backend.may_pass_at_once(caught):
+                self._commit(connection, changes, tries - 1)
+            elif outage or len(changes) == 1:
+                if outage and committing:
+                    error = UnreachableError(f"{error} The change may have been made all the same.")
+                for change in changes:
+                    change.error = error
+                self._loop.call_soon_threadsafe(self._answer, changes, News())
+            else:
+                # One bad row must not fail the others.
+                for change in changes:
+                    self._commit(connection, [change])
         else:
-            if sequel:
-                self._loop.call_soon_threadsafe(sequel.on_commit, outcome)
+            for hook in write.on_commit:
+                hook()
+            self._loop.call_soon_threadsafe(self._answer, changes, write.news)
 
-    def _notice_others(self) -> None:
-        # A failure here will show in the next read or write, where someone can be told.
-        with suppress(Exception):
-            if (seen := self._file.others_writes(self._connection)) != self._seen:
-                self._seen = seen
-                self._loop.call_soon_threadsafe(self._on_others_write)
+    def _apply(self, connection: Connection, write: Write, changes: list[_Change]) -> None:
+        connection.info["write"] = write
+        by_operation: dict[Operation, list[_Change]] = {}
+        for change in changes:
+            by_operation.setdefault(change.operation, []).append(change)
+        for operation, alike in by_operation.items():
+            for change, answer in zip(alike, operation(connection, [each.item for each in alike]), strict=True):
+                change.answer = answer
+        if write.news.queue and (sequel := self.sequel):
+            sequel(connection)
+        self.backend.tell_others(connection, write.news)
 
+    def _explained(self, caught: Exception) -> Exception:
+        self.mishaps += isinstance(error := self.backend.explain(caught), UnreachableError)
+        return error
 
-def _answer(writes: list[_Write]) -> None:
-    for write in writes:
-        if write.future.cancelled():
-            continue
-        if write.error:
-            write.future.set_exception(write.error)
-        else:
-            write.future.set_result(write.answer)
+    def _answer(self, changes: list[_Change], news: News) -> None:
+        for change in changes:
+            if change.future.cancelled():
+                continue
+            if change.error:
+                change.future.set_exception(change.error)
+            else:
+                change.future.set_result(change.answer)
+        self._on_news(news)

@@ -8,7 +8,8 @@ from sqlalchemy import Connection, bindparam, case, func, select
 from attune.model.clock import timestamp
 from attune.model.errors import AttuneError
 from attune.model.execution import UNFINISHED, Filter
-from attune.store import files, workers
+from attune.model.placement import Incarnation
+from attune.store import files, lease, queue, workers
 from attune.store.tables import AnyRow, execution, execution_secret
 
 c = execution.c
@@ -31,8 +32,23 @@ _LISTED = _WITH_KEY.add_columns(
     *_SMALL, *(case((size <= LARGEST_LISTED, c[name])).label(name) for name, size in _LARGE.items())
 )
 _PROGRESS = _WITH_KEY.add_columns(
-    c.id, c.uuid, c.status, c.worker, c.runner_type, c.incarnation, c.reserved_for, c.duration_ms, c.messages
+    *(c.id, c.uuid, c.status, c.worker, c.duration_ms, c.messages),
+    *(c.action, c.demand, c.holder, c.not_before, c.limit_key, c.limit_size),
 ).where(c.environment_id == bindparam("environment"))
+
+
+@dataclass(slots=True)
+class Fleet:
+    """Enough to say what a pending execution waits for."""
+
+    incarnations: list[Incarnation]
+    limits_in_use: dict[str | None, int]
+    has_scheduler: bool
+
+
+def fleet(connection: Connection, with_limits: bool) -> Fleet:
+    in_use = queue.limits_in_use(connection) if with_limits else {}
+    return Fleet(workers.incarnations(connection), in_use, lease.is_held(connection))
 
 
 @dataclass(slots=True)
@@ -41,21 +57,27 @@ class Found:
 
     rows: Sequence[AnyRow]
     files: dict[int, dict[str, int]]
-    incarnations: list[workers.Incarnation]
-    """Read only if a row is pending, to say what it waits for."""
+    fleet: Fleet | None
+    """Read only if a row is pending."""
     keys: dict[int, bytes | AttuneError] = field(default_factory=dict)
     """For the service to fill in: the data key of each encrypted one, or why that cannot be had."""
 
 
 def _with_details(connection: Connection, rows: Sequence[AnyRow]) -> Found:
-    pending = any(row.status == "pending" for row in rows)
+    limits = [row.limit_key for row in rows if row.status == "pending"]
     started = [row.id for row in rows if row.status != "pending"]
-    return Found(rows, files.sizes(connection, started), workers.incarnations(connection) if pending else [])
+    return Found(rows, files.sizes(connection, started), fleet(connection, any(limits)) if limits else None)
 
 
 def whole(connection: Connection, environment: int, key: int | str) -> Found:
     query = _BY_ID if isinstance(key, int) else _BY_UUID
     return _with_details(connection, connection.execute(query, {"environment": environment, "key": key}).all())
+
+
+def by_ids(connection: Connection, environment: int, ids: list[int]) -> Found:
+    return _with_details(
+        connection, connection.execute(_WHOLE.where(c.id.in_(ids)), {"environment": environment}).all()
+    )
 
 
 def progress(connection: Connection, environment: int, key: int | str) -> Found:
@@ -90,9 +112,9 @@ def page(connection: Connection, environment: int, wanted: Filter, cursor: int |
 
 def running_on(connection: Connection, holder: str) -> dict[int, str | None]:
     """By ID, with who asked to cancel it."""
-    query = select(c.id, c.cancelled_by).where(c.incarnation == holder, c.finished.is_(None), c.started.is_not(None))
+    query = select(c.id, c.cancelled_by).where(c.holder == holder, c.started.is_not(None))
     return {row.id: row.cancelled_by for row in connection.execute(query)}
 
 
-def unfinished_ids(connection: Connection) -> set[int]:
-    return set(connection.execute(select(c.id).where(c.finished.is_(None))).scalars())
+def held_ids(connection: Connection) -> set[int]:
+    return set(connection.execute(select(c.id).where(c.holder.is_not(None))).scalars())

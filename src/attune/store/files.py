@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 
 from sqlalchemy import Connection, LargeBinary, bindparam, cast, delete, select
-from sqlalchemy.dialects.sqlite import insert
 
-from attune.model.clock import now, timestamp
 from attune.model.execution import Report
-from attune.store.tables import AnyRow, execution, file, segment
+from attune.store.prepared import Prepared, upsert
+from attune.store.tables import AnyRow, file, segment
+from attune.store.transaction import moment
 
 _PLAIN_FORMAT = 1
 _SEALED_FORMAT = 2
 
-_ADD_SEGMENT = insert(segment)
 # A piece that is sent again starts at the same offset, and may have grown since.
-_ADD_SEGMENT = _ADD_SEGMENT.on_conflict_do_update(segment.primary_key, set_={"data": _ADD_SEGMENT.excluded.data})
-_SET_SIZE = insert(file)
-_SET_SIZE = _SET_SIZE.on_conflict_do_update(file.primary_key, set_={"size": _SET_SIZE.excluded.size})
+_ADD_SEGMENT = upsert("segment", ("path", "offset"), "data", keeping=["format"])
+_SET_SIZE = upsert("file", ("execution_id", "name"), "size", keeping=["stored"])
 _SIZES = (
     select(file.c.execution_id, file.c.name, file.c.size)
     .where(file.c.execution_id.in_(bindparam("ids", expanding=True)), file.c.size.is_not(None))
@@ -46,10 +44,10 @@ def append(connection: Connection, reports: list[Report]) -> None:
     pieces = [(report, piece) for report in reports for piece in report.segments]
     if not pieces:
         return
-    moment = timestamp(now())
-    connection.execute(
-        _ADD_SEGMENT,
-        [
+    now = moment(connection)
+    _ADD_SEGMENT.change(
+        connection,
+        *[
             {
                 "path": _path(report.uuid, piece.name),
                 "offset": piece.offset,
@@ -59,14 +57,14 @@ def append(connection: Connection, reports: list[Report]) -> None:
             for report, piece in pieces
         ],
     )
-    connection.execute(
-        _SET_SIZE,
-        [
+    _SET_SIZE.change(
+        connection,
+        *[
             {
                 "execution_id": report.id,
                 "name": piece.name,
                 "size": piece.offset + piece.size if piece.readable else None,
-                "stored": moment,
+                "stored": now,
             }
             for report, piece in pieces
         ],
@@ -85,21 +83,16 @@ def segments(connection: Connection, uuid: str, name: str, start: int, end: int)
     return connection.execute(_FROM_OFFSET, {"path": _path(uuid, name), "start": start, "end": end}).all()
 
 
-def remove(connection: Connection, execution_id: int, uuid: str) -> bool:
-    """Returns whether there was anything."""
-    # "0" is the character after "/".
-    connection.execute(delete(segment).where(segment.c.path > _path(uuid, ""), segment.c.path < f"actions/{uuid}0"))
-    return connection.execute(delete(file).where(file.c.execution_id == execution_id)).rowcount > 0
+_REMOVE_SEGMENTS = Prepared(
+    delete(segment).where(segment.c.path > bindparam("low"), segment.c.path < bindparam("high"))
+)
 
 
-def expired(connection: Connection, cutoff: str, count: int) -> Sequence[AnyRow]:
-    """Executions that finished before the cutoff and still have files."""
-    query = (
-        select(execution.c.id, execution.c.uuid)
-        .distinct()
-        .select_from(file)
-        .join(execution)
-        .where(file.c.stored < cutoff, execution.c.finished < cutoff)
-        .limit(count)
-    )
-    return connection.execute(query).all()
+def remove(connection: Connection, uuids: dict[int, str]) -> set[int]:
+    """All files of these executions, which are given by ID. Returns those that had any."""
+    statement = delete(file).where(file.c.execution_id.in_(uuids)).returning(file.c.execution_id)
+    if ids := set(connection.execute(statement).scalars()):
+        # "0" is the character after "/".
+        ranges = [{"low": _path(uuids[number], ""), "high": f"actions/{uuids[number]}0"} for number in ids]
+        _REMOVE_SEGMENTS.change(connection, *ranges)
+    return ids

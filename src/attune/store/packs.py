@@ -11,6 +11,7 @@ from attune.model import jsontext
 from attune.model.action import Action, Pack, PackVersion
 from attune.model.clock import now, timestamp
 from attune.store.tables import action, pack, pack_config, pack_version
+from attune.store.transaction import alone
 
 
 @lru_cache(1024)
@@ -28,6 +29,7 @@ def _version(environment: int, digest: str) -> Any:
 
 
 def add_version(connection: Connection, environment: int, version: PackVersion, archive: bytes) -> None:
+    alone(connection)
     key = {"environment_id": environment, "digest": version.digest}
     if connection.execute(select(pack_version.c.digest).where(_version(environment, version.digest))).first():
         # The same files may mean more to this release than to the one that first read them.
@@ -65,6 +67,7 @@ def install(connection: Connection, environment: int, version: PackVersion, arch
 
 def remove(connection: Connection, environment: int, ref: str) -> None:
     """Its versions stay, for the executions that name them."""
+    alone(connection)
     for table in pack, pack_config:
         connection.execute(delete(table).filter_by(environment_id=environment, ref=ref))
 

@@ -6,7 +6,40 @@ Going through `Connection.execute` each time costs several times what SQLite its
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ClauseElement, Connection
+from sqlalchemy import ClauseElement, Connection, bindparam, text
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
+
+from attune.store.tables import Text
+
+
+class _Among(FunctionElement[Any]):
+    inherit_cache = True
+
+
+def among(column: Any, name: str = "ids") -> Any:
+    """IN, for a list of numbers that is passed as `str(list)`, so that one statement fits every length."""
+    return _Among(column, bindparam(name, type_=Text))
+
+
+@compiles(_Among)
+def _compile_among(element: _Among, compiler: Any, **options: Any) -> str:
+    column, numbers = (compiler.process(each, **options) for each in element.clauses)
+    if compiler.dialect.name == "postgresql":
+        return f"{column} = ANY(translate({numbers}, '[]', '{{}}')::bigint[])"
+    return f"{column} IN (SELECT value FROM json_each({numbers}))"
+
+
+def upsert(table: str, key: Sequence[str], *others: str, keeping: Sequence[str] = ()) -> "Prepared":
+    """Both databases spell it alike, but SQLAlchemy has a construct for each."""
+    names = [*key, *others, *keeping]
+    columns, unique = (", ".join(f'"{name}"' for name in each) for each in (names, key))
+    return Prepared(
+        text(
+            f"INSERT INTO {table} ({columns}) VALUES ({', '.join(f':{name}' for name in names)})"
+            f" ON CONFLICT ({unique}) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in others)}"
+        )
+    )
 
 
 class Prepared:
@@ -26,7 +59,10 @@ class Prepared:
         """Runs it once for each set of values, and returns the number of rows changed."""
         sql, constants = self._compiled(connection)
         cursor = connection.connection.cursor()
-        cursor.executemany(sql, [constants | values for values in each])
+        if len(each) == 1:
+            cursor.execute(sql, constants | each[0])
+        else:
+            cursor.executemany(sql, [constants | values for values in each])
         return cursor.rowcount
 
     def _compiled(self, connection: Connection) -> tuple[str, dict[str, Any]]:

@@ -4,18 +4,17 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from sqlalchemy import Connection, bindparam, delete, func, or_, select, update
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select, update
 
 from attune.model.clock import now, timestamp
 from attune.model.secret import Scope
-from attune.store.prepared import Prepared
+from attune.store.prepared import Prepared, upsert
 from attune.store.tables import AnyRow, execution_secret, key, main_key, pack_config
 
 Again = Callable[[str], str | None]
 """Gives a value under the new main key, or None for one that it cannot read."""
 
-_MAIN_KEY = Prepared(select(main_key.c.key_hash, main_key.c.retired, main_key.c.changed))
+_MAIN_KEY = Prepared(select(main_key.c.key_hash, main_key.c.retired, main_key.c.changed).where(main_key.c.id == 1))
 
 
 def main_key_row(connection: Connection) -> tuple[str, str, str] | None:
@@ -24,14 +23,23 @@ def main_key_row(connection: Connection) -> tuple[str, str, str] | None:
 
 
 def set_main_key(connection: Connection, key_hash: str, retired: Sequence[str] = ()) -> None:
-    connection.execute(delete(main_key))
+    connection.execute(delete(main_key).filter_by(id=1))
     connection.execute(
         insert(main_key), {"id": 1, "key_hash": key_hash, "retired": " ".join(retired), "changed": timestamp(now())}
     )
 
 
+def adopt_main_key(connection: Connection, key_hash: str) -> None:
+    """A key that is lost in mid-rotation may turn up, so its retired keys are set aside until it is adopted again."""
+    rotating = {row.key_hash: row for row in connection.execute(select(main_key).where(main_key.c.retired != ""))}
+    connection.execute(delete(main_key))
+    set_main_key(connection, key_hash, rotating.pop(key_hash).retired.split() if key_hash in rotating else ())
+    for number, row in enumerate(rotating.values(), 2):
+        connection.execute(insert(main_key), row._asdict() | {"id": number})
+
+
 def drop_retired_keys(connection: Connection) -> None:
-    connection.execute(update(main_key).values(retired=""))
+    connection.execute(update(main_key).filter_by(id=1).values(retired=""))
 
 
 def of_environment(connection: Connection, environment: int) -> Sequence[AnyRow]:
@@ -69,21 +77,20 @@ def remove(connection: Connection, environment: int, scope: Scope, name: str) ->
     connection.execute(delete(key).filter_by(environment_id=environment, owner=scope.owner, name=name))
 
 
-def _setting(column: str) -> Prepared:
-    statement = insert(execution_secret).values({"execution_id": bindparam("target"), column: bindparam("sealed")})
-    return Prepared(statement.on_conflict_do_update(["execution_id"], set_={column: statement.excluded[column]}))
-
-
-_SET_PARAMETERS = _setting("parameters")
-_SET_DATA_KEY = _setting("data_key")
+_SET_PARAMETERS = upsert("execution_secret", ["execution_id"], "parameters")
+_SET_DATA_KEY = upsert("execution_secret", ["execution_id"], "data_key")
 
 
 def set_parameters(connection: Connection, target: int, sealed: str) -> None:
-    _SET_PARAMETERS.change(connection, {"target": target, "sealed": sealed})
+    _SET_PARAMETERS.change(connection, {"execution_id": target, "parameters": sealed})
+
+
+def data_key(connection: Connection, target: int) -> str | None:
+    return connection.execute(select(execution_secret.c.data_key).filter_by(execution_id=target)).scalar()
 
 
 def set_data_key(connection: Connection, target: int, sealed: str) -> None:
-    _SET_DATA_KEY.change(connection, {"target": target, "sealed": sealed})
+    _SET_DATA_KEY.change(connection, {"execution_id": target, "data_key": sealed})
 
 
 def reencrypt_secrets(connection: Connection, again: Again, key_hash: str) -> int:
@@ -111,5 +118,5 @@ def reencrypt_executions(connection: Connection, again: Again, after: int, count
     rows = connection.execute(select(execution_secret).where(number > after).order_by(number).limit(count)).all()
     for statement, column in (_SET_PARAMETERS, "parameters"), (_SET_DATA_KEY, "data_key"):
         values = [(row.execution_id, again(old)) for row in rows if (old := row._mapping[column])]
-        statement.change(connection, *({"target": target, "sealed": sealed} for target, sealed in values if sealed))
+        statement.change(connection, *({"execution_id": target, column: new} for target, new in values if new))
     return [row.execution_id for row in rows]

@@ -2,45 +2,47 @@
 
 import fcntl
 import os
+import signal
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy.exc import DBAPIError
 
-from attune.config import Settings
-from attune.model.errors import RefusedError, StorageError, UnreachableError
+from attune.model.errors import StorageError, UnreachableError
+from attune.model.news import News
 
-between_turns = threading.RLock()
-"""Whoever holds this knows that no other thread is in the middle of a write."""
+_between_turns = threading.RLock()
 
 _TURN_PATIENCE_SECONDS = 30
-FAILURES = (DBAPIError, sqlite3.Error)
+_BUSY_SECONDS = 10
 _PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PROTOCOL)
 
 
-def path_of(settings: Settings) -> Path:
-    if settings.database.url is None:
-        return settings.home / "attune.db"
-    try:
-        url = make_url(settings.database.url)
-    except (ArgumentError, ValueError):
-        raise RefusedError("The setting database.url is not a URL such as sqlite:////var/lib/attune.db.") from None
-    if url.get_backend_name() != "sqlite":
-        raise RefusedError(f"database.url names {url.get_backend_name()}, but this release runs on SQLite alone.")
-    if url.database in (None, "", ":memory:"):
-        raise RefusedError("The setting database.url must name a file, such as sqlite:////var/lib/attune.db.")
-    return settings.home / str(url.database)
+def suspend_only_between_writes() -> None:
+    """Ctrl+Z in the middle of a commit would hold up every other process on the home."""
+
+    def suspend(number: int, _: object) -> None:
+        with _between_turns:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+            signal.signal(number, suspend)
+
+    signal.signal(signal.SIGTSTP, suspend)
 
 
 class SqliteFile:
+    failures: tuple[type[Exception], ...] = (DBAPIError, sqlite3.Error)
+    poll_seconds = 0.05
+
     def __init__(self, path: Path, max_connections: int) -> None:
-        self.path = path
+        self.path, self.name = path, str(path)
+        self._version: Any = None
         try:
             # SQLite gives its other files the mode of this one. Opening one that exists would drop SQLite's locks.
             if not path.exists():
@@ -53,7 +55,7 @@ class SqliteFile:
             pool_size=max_connections + 1,
             hide_parameters=True,
             paramstyle="named",
-            connect_args={"timeout": 10, "isolation_level": None, "check_same_thread": False},
+            connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None, "check_same_thread": False},
         )
         event.listen(self.engine, "connect", _configure)
 
@@ -62,7 +64,7 @@ class SqliteFile:
         """Around every write and checkpoint: up to 3.51.2, two processes at once can corrupt a WAL, if rarely."""
         give_up = time.monotonic() + patience
         while True:
-            with between_turns:
+            with _between_turns:
                 if self._try_lock():
                     try:
                         yield
@@ -80,30 +82,57 @@ class SqliteFile:
             return False
         return True
 
-    @staticmethod
-    def begin_write(connection: Connection) -> None:
-        connection.connection.cursor().execute("BEGIN IMMEDIATE")
+    def connect(self) -> Connection:
+        # Of several first starts, one may turn the new file to WAL at a time. One that only reads waits for nobody.
+        with nullcontext() if self.path.stat().st_size else self.turn():
+            connection = self.engine.connect()
+        self.poll(connection)
+        return connection
 
-    @staticmethod
-    def begin_read(connection: Connection) -> None:
-        connection.begin()
-        connection.connection.cursor().execute("BEGIN")
+    @contextmanager
+    def writing(self, connection: Connection) -> Iterator[None]:
+        with self.turn(), connection.begin():
+            connection.connection.cursor().execute("BEGIN IMMEDIATE")
+            yield
 
-    @staticmethod
-    def others_writes(connection: Connection) -> Any:
-        """Changes whenever another connection has committed."""
-        return connection.connection.cursor().execute("PRAGMA data_version").fetchall()
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with self.engine.connect() as connection:
+            connection.begin()
+            connection.connection.cursor().execute("BEGIN")
+            yield connection
 
-    def empty_log(self) -> None:
+    def tell_others(self, connection: Connection, news: News) -> None:
+        """They poll."""
+
+    def poll(self, connection: Connection) -> bool:
+        before, self._version = self._version, connection.connection.cursor().execute("PRAGMA data_version").fetchall()
+        return bool(before != self._version)
+
+    async def listen(self, as_server: bool, incarnation: str | None, hear: Callable[[News], None]) -> None:
+        """They say nothing."""
+
+    def erase_old_pages(self) -> None:
+        """What has been overwritten lingers in the write-ahead log."""
         with self.turn(), self.engine.connect() as connection:
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+            # It waits for readers, and every writer waits for it.
+            connection.exec_driver_sql("PRAGMA busy_timeout = 300")
+            try:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+            finally:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * _BUSY_SECONDS}")
+
+    def may_pass_at_once(self, error: Exception) -> bool:
+        return False
 
     def explain(self, error: Exception) -> UnreachableError:
         cause = getattr(error, "orig", error)
         passing = getattr(cause, "sqlite_errorcode", 0) & 0xFF in _PASSING
         return (UnreachableError if passing else StorageError)(f"The database {self.path} failed: {cause}.")
 
-    def close(self) -> None:
+    def close(self, connection: Connection | None) -> None:
+        if connection:
+            connection.close()
         # The last connection to close makes a checkpoint. If another process keeps the turn, ours is not the last.
         with suppress(UnreachableError), self.turn(patience=1):
             self.engine.dispose()

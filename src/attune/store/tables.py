@@ -21,12 +21,12 @@ from sqlalchemy import (
     MetaData,
     Row,
     Table,
-    Text,
     UniqueConstraint,
     text,
+    types,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 AnyRow = Row[*tuple[Any, ...]]
 
@@ -35,8 +35,18 @@ metadata = MetaData()
 _Id = BigInteger().with_variant(Integer, "sqlite")
 
 
+# Compared byte by byte, whatever the database's locale.
+Text = types.Text().with_variant(types.Text(collation="C"), "postgresql")
+
+
 def _required(name: str, kind: Any = Text) -> Column[Any]:
     return Column(name, kind, nullable=False)
+
+
+def _index_where_set(name: str, *columns: str, unique: bool = False) -> Index:
+    """Of the rows in which the first column is not null, so it does not grow with history."""
+    is_set = text(f"{columns[0]} IS NOT NULL")
+    return Index(f"execution_{name}", *columns, unique=unique, sqlite_where=is_set, postgresql_where=is_set)
 
 
 def _environment_id(primary_key: bool = False) -> Column[int]:
@@ -67,7 +77,9 @@ worker = Table(
     Column("port", Integer),
     _required("status"),
     _required("capabilities"),
-    _required("labels"),
+    # Those of its settings, with an operator's changes laid over them. A change to null takes one away.
+    *(_required(name) for name in ("labels", "own_labels", "label_changes")),
+    _required("draining", Boolean),
     _required("last_heartbeat"),
     UniqueConstraint("environment_id", "name"),
     sqlite_autoincrement=True,
@@ -80,6 +92,8 @@ incarnation = Table(
     Column("id", Text, primary_key=True),
     Column("worker_id", Integer, ForeignKey("worker.id"), nullable=False),
     _required("temporary", Boolean),
+    _required("exclusive", Boolean),
+    Column("stalled", Text),
     _required("directory"),
     _required("runtimes"),
     _required("slots", Integer),
@@ -145,7 +159,7 @@ key = Table(
     UniqueConstraint("environment_id", "owner", "name"),
 )
 
-# One row, from the first time that anything is encrypted.
+# Row 1 is the key in use, from the first time that anything is encrypted. Any others are of lost keys.
 main_key = Table(
     "main_key",
     metadata,
@@ -162,6 +176,9 @@ _STATUS = """CASE
     WHEN stopped IS NOT NULL THEN stopped
     WHEN return_code = 0 AND error IS NULL THEN 'succeeded'
     ELSE 'failed' END"""
+_IN_ONE_PLACE = (
+    " + ".join(f"CAST({name} IS NOT NULL AS INTEGER)" for name in ("not_before", "lane", "holder", "finished")) + " = 1"
+)
 _UNFINISHED = text("finished IS NULL")
 
 execution = Table(
@@ -173,11 +190,23 @@ execution = Table(
     _required("pack"),
     _required("action"),
     _required("pack_digest"),
-    _required("runner_type"),
     _required("user"),
     Column("rerun_of", BigInteger),
-    # The one incarnation that may take it, and the one that it is assigned to.
-    Column("reserved_for", Text),
+    _required("attempt", Integer),
+    Column("retry_of", BigInteger),
+    Column("retried_by", BigInteger),
+    # A hash, with the user and the environment in it.
+    Column("idempotency_key", Text),
+    _required("demand"),
+    # The priority, negated.
+    _required("rank", Integer),
+    # Its policy, if it has a retry left.
+    Column("retry", Text),
+    Column("limit_size", Integer),
+    # These are null once it has finished. Until then it has exactly one of the first three: it waits for its time,
+    # or it waits in a lane of the queue, or it is assigned to an incarnation or running on it.
+    *(Column(name, Text) for name in ("not_before", "lane", "holder", "start_by", "limit_key", "reserved_for")),
+    # Who started it.
     Column("incarnation", Text),
     Column("worker", Text),
     _required("invoked"),
@@ -210,10 +239,20 @@ execution = Table(
     CheckConstraint("return_code IS NULL OR started IS NOT NULL", "returned_only_when_started"),
     CheckConstraint("stopped = 'cancelled' OR stopped = 'timeout' OR stopped = 'abandoned'", "known_stop"),
     CheckConstraint("stopped <> 'cancelled' OR cancelled_by IS NOT NULL", "cancelled_by_someone"),
+    CheckConstraint(_IN_ONE_PLACE, "in_one_place"),
+    CheckConstraint("started IS NULL OR finished IS NOT NULL OR coalesce(holder, '') = incarnation", "kept_by_starter"),
     Index("execution_unfinished", "id", sqlite_where=_UNFINISHED, postgresql_where=_UNFINISHED),
-    Index("execution_placement", "incarnation", "reserved_for", sqlite_where=_UNFINISHED, postgresql_where=_UNFINISHED),
+    _index_where_set("lane", "lane", "rank", "id"),
+    *(_index_where_set(name, name) for name in ("holder", "not_before", "start_by", "limit_key", "reserved_for")),
+    _index_where_set("idempotency_key", "idempotency_key", unique=True),
     sqlite_autoincrement=True,
 )
+
+# Finished executions whose events the broker has not confirmed.
+unannounced = Table("unannounced", metadata, Column("execution_id", _Id, primary_key=True, autoincrement=False))
+
+# One row: which server schedules.
+lease = Table("lease", metadata, Column("id", Integer, primary_key=True), _required("holder"), _required("expires"))
 
 # Apart from the record, so that a rotation rewrites no result.
 execution_secret = Table(

@@ -1,79 +1,32 @@
-"""Every change in an execution's life. Each is one guarded statement, so a late or repeated call changes nothing."""
+"""How records start and finish. Each change locks its rows and is guarded, so a repeated call changes nothing."""
 
-from functools import cache
-from typing import Any
+import json
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, and_, bindparam, case, false, func, insert, or_, select, update
+from sqlalchemy import Connection, and_, bindparam, case, func, insert, or_, select, update
 
 from attune.model import jsontext
-from attune.model.clock import now, timestamp
 from attune.model.execution import Outcome, Report, cancelled_outcome
-from attune.store import files, secrets, workers
-from attune.store.prepared import Prepared
-from attune.store.tables import action, execution, execution_secret, pack_config, pack_version
+from attune.model.retry import Retry
+from attune.store import files, lease, queue, submissions, workers
+from attune.store.prepared import Prepared, among
+from attune.store.tables import Text, action, execution, execution_secret, pack_config, pack_version, unannounced
+from attune.store.transaction import moment, write_of
 
 c = execution.c
-_unfinished = c.finished.is_(None)
-_unstarted = and_(_unfinished, c.started.is_(None))
-_its_own = c.incarnation == bindparam("holder")
+_now = bindparam("now", type_=Text)
 
 
 def _not_before(earlier: Any) -> Any:
     """Keeps a record's times in order when the clock is set back."""
-    return case((earlier > bindparam("now"), earlier), else_=bindparam("now"))
+    return case((earlier > _now, earlier), else_=_now)
 
 
-_SUBMITTED = (
-    *("uuid", "environment_id", "user", "invoked", "pack", "action", "pack_digest", "runner_type", "rerun_of"),
-    *("reserved_for", "request", "given", "messages", "context", "parameters", "parameters_size"),
-)
-_INSERT = Prepared(insert(execution).values({name: bindparam(name) for name in _SUBMITTED}).returning(c.id))
-
-
-def submit(connection: Connection, batches: list[list[dict[str, Any]]]) -> list[list[int]]:
-    """A row with secret parameters has `seal`, which encrypts them with the key of the transaction that it is given."""
-    return [[_insert(connection, row) for row in batch] for batch in batches]
-
-
-def _insert(connection: Connection, row: dict[str, Any]) -> int:
-    number: int = _INSERT.rows(connection, **row)[0][0]
-    if seal := row.get("seal"):
-        secrets.set_parameters(connection, number, seal(connection))
-    return number
-
-
-@cache
-def _assign_among(runtimes: tuple[str, ...]) -> Prepared:
-    """A statement for each set of runtimes: a prepared one cannot take a list."""
-    waiting = (
-        select(c.id)
-        .where(
-            _unfinished,
-            c.incarnation.is_(None),
-            c.reserved_for.is_not_distinct_from(bindparam("reservation")),
-            c.environment_id == bindparam("environment"),
-            or_(false(), *(c.runner_type == name for name in runtimes)),
-        )
-        .order_by(c.id)
-        .limit(bindparam("count"))
-    )
-    return Prepared(update(execution).where(c.id.in_(waiting)).values(incarnation=bindparam("holder")))
-
-
-def assign_oldest_waiting(
-    connection: Connection, holder: str, environment: int, runtimes: list[str], reservation: str | None, count: int
-) -> int:
-    values = {"environment": environment, "holder": holder, "reservation": reservation, "count": count}
-    return _assign_among(tuple(runtimes)).change(connection, values)
-
-
-def take_back_unstarted(connection: Connection, holder: str) -> None:
-    connection.execute(update(execution).where(_its_own, _unstarted).values(incarnation=None), {"holder": holder})
-
-
+_STARTABLE = and_(c.started.is_(None), or_(c.start_by.is_(None), c.start_by > _now))
 _ASSIGNED = Prepared(
     select(
-        *(c.id, c.uuid, c.pack_digest, c.parameters, c.context, c.request, c.given),
+        *(c.id, c.uuid, c.pack_digest, c.parameters, c.context, c.request, c.given, c.retry, c.limit_key),
         action.c.definition.label("action"),
         pack_version.c.definition.label("pack"),
         *(pack_config.c.config, execution_secret.c.parameters.label("sealed_parameters"), pack_config.c.sealed),
@@ -86,101 +39,191 @@ _ASSIGNED = Prepared(
     )
     .outerjoin(pack_config, and_(pack_config.c.environment_id == c.environment_id, pack_config.c.ref == c.pack))
     .outerjoin(execution_secret, execution_secret.c.execution_id == c.id)
-    .where(_its_own, _unstarted)
+    .where(c.holder == bindparam("holder"), or_(_STARTABLE, and_(c.started.is_not(None), among(c.id, "again"))))
+    .with_for_update(of=execution)
 )
 _START = Prepared(
-    update(execution).where(_its_own, _unstarted).values(started=_not_before(c.invoked), worker=bindparam("name"))
+    update(execution)
+    .where(among(c.id), c.started.is_(None))
+    .values(started=_not_before(c.invoked), worker=bindparam("name"), incarnation=c.holder, start_by=None)
 )
 
 
-def start_assigned(connection: Connection, holder: str, name: str) -> list[tuple[Any, ...]]:
-    if rows := _ASSIGNED.rows(connection, holder=holder):
-        _START.change(connection, {"holder": holder, "name": name, "now": timestamp(now())})
-    return sorted(rows)
+def start_assigned(
+    connection: Connection, holder: str, name: str, in_doubt: Collection[int] = ()
+) -> list[tuple[Any, ...]]:
+    """`in_doubt` are those of a start whose reply was lost. They are given again if that start did happen."""
+    now = moment(connection)
+    if rows := sorted(_ASSIGNED.rows(connection, holder=holder, now=now, again=str(list(in_doubt)))):
+        ids = [row[0] for row in rows]
+        _START.change(connection, {"ids": str(ids), "name": name, "now": moment(connection)})
+        write_of(connection).news.progressed += ids
+    return rows
 
 
-_RUNNING_ON = Prepared(select(c.id).where(_its_own, _unfinished, c.started.is_not(None)))
-_SET_MESSAGES = update(execution).where(c.id == bindparam("target"), _unfinished).values(messages=bindparam("text"))
+class Locked(NamedTuple):
+    """A record that no other transaction can change."""
+
+    id: int
+    status: str
+    holder: str | None
+    incarnation: str | None
+    duration_ms: int | None
+    cancelled_by: str | None
+    reserved_for: str | None
+    attempt: int
+    retry: str | None
+    retried_by: int | None
 
 
-def take_reports(connection: Connection, reports: list[tuple[str, Report]]) -> list[bool]:
-    """Each comes with the incarnation that sent it. False for one whose execution is no longer the sender's."""
-    senders = {sender for sender, _ in reports}
-    held = {sender: {row[0] for row in _RUNNING_ON.rows(connection, holder=sender)} for sender in senders}
-    accepted = [report.id in held[sender] for sender, report in reports]
-    taken = [report for (_, report), wanted in zip(reports, accepted, strict=True) if wanted]
-    files.append(connection, taken)
-    if messages := [{"target": each.id, "text": jsontext.dump(each.messages)} for each in taken if each.messages]:
-        connection.execute(_SET_MESSAGES, messages)
-    finish(connection, [(each.id, each.outcome) for each in taken if each.outcome])
-    return accepted
+_LOCKING = select(*(c[name] for name in Locked._fields)).with_for_update()
+_LOCK = Prepared(_LOCKING.where(among(c.id)))
 
 
+def lock(connection: Connection, ids: list[int]) -> list[Locked]:
+    return [Locked(*row) for row in _LOCK.rows(connection, ids=str(ids))]
+
+
+Verdict = Literal["taken", "late", "refused"]
+_SET_MESSAGES = Prepared(update(execution).where(c.id == bindparam("target")).values(messages=bindparam("text")))
+
+
+def take_reports(connection: Connection, reports: list[tuple[str, Report]]) -> list[Verdict]:
+    """Each comes with the incarnation that sent it. Of a late one, whose record was ended for it, files are kept."""
+    records = {each.id: each for each in lock(connection, [report.id for _, report in reports])}
+    verdicts: list[Verdict] = []
+    with_files, messages, endings = [], [], {}
+    for sender, report in reports:
+        record = records.get(report.id)
+        if record is None or record.incarnation != sender:
+            verdicts.append("refused")
+        elif record.status == "running" and record.id not in endings:
+            verdicts.append("taken")
+            with_files.append(report)
+            if report.messages:
+                messages.append({"target": report.id, "text": jsontext.dump(report.messages)})
+            if report.outcome:
+                endings[record.id] = record, report.outcome
+            else:
+                write_of(connection).news.progressed.append(report.id)
+        # Only a worker's own last report has a duration. So that was taken, and the reply to it was lost.
+        elif record.duration_ms is not None or record.id in endings:
+            verdicts.append("taken")
+        else:
+            verdicts.append("late")
+            with_files.append(report)
+    files.append(connection, with_files)
+    if messages:
+        _SET_MESSAGES.change(connection, *messages)
+    finish(connection, list(endings.values()))
+    return verdicts
+
+
+_FACTS = ("stopped", "return_code", "result", "result_size", "error", "error_kind", "duration_ms")
 _FINISH = Prepared(
     update(execution)
-    .where(c.id == bindparam("target"), _unfinished)
+    .where(c.id == bindparam("target"), or_(c.status == "pending", c.status == "running"))
     .values(
         finished=_not_before(func.coalesce(c.started, c.invoked)),
-        # A cancel that came too late did not cancel it.
-        cancelled_by=case((bindparam("how") == "cancelled", c.cancelled_by)),
-        stopped=bindparam("how"),
-        **{
-            name: bindparam(name)
-            for name in ("return_code", "result", "result_size", "error", "error_kind", "duration_ms")
-        },
+        **{name: bindparam(name) for name in (*_FACTS, "cancelled_by", "retried_by")},
+        **dict.fromkeys(("not_before", "lane", "holder", "start_by", "limit_key", "reserved_for")),
     )
 )
+_NOTE_ENDINGS = Prepared(insert(unannounced).from_select(["execution_id"], select(c.id).where(among(c.id))))
 
 
-def finish(connection: Connection, endings: list[tuple[int, Outcome]]) -> None:
-    """The one way in which a record ends, whoever ends it. Callers have checked their right in this transaction."""
-    moment = timestamp(now())
+def finish(connection: Connection, endings: Sequence[tuple[Locked, Outcome]]) -> None:
+    """The one way in which an unfinished record ends, whoever ends it. Its retry is made in the same commit."""
+    if not endings:
+        return
+    now, write = moment(connection), write_of(connection)
     rows = [
         {
-            "target": target,
-            "now": moment,
-            "how": outcome.stopped,
+            "target": record.id,
+            "now": now,
+            "stopped": outcome.stopped,
+            # A cancel that came too late did not cancel it.
+            "cancelled_by": record.cancelled_by if outcome.stopped == "cancelled" else None,
             "return_code": outcome.return_code,
             "result": outcome.result,
             "result_size": outcome.result and len(outcome.result),
             "error": outcome.error and jsontext.dump(outcome.error),
             "error_kind": outcome.error_kind,
             "duration_ms": outcome.duration_ms,
+            "retried_by": _retry(connection, record, outcome),
         }
-        for target, outcome in endings
+        for record, outcome in endings
     ]
-    if rows:
-        _FINISH.change(connection, *rows)
+    _FINISH.change(connection, *rows)
+    ids = [record.id for record, _ in endings]
+    if write.announces:
+        _NOTE_ENDINGS.change(connection, {"ids": str(ids)})
+    write.news.ended += ids
+    write.news.queue = True
 
 
-def cancel(connection: Connection, target: int, user: str) -> str | None:
-    """Ends it if it has not started. Otherwise returns the incarnation that has to stop it, if any."""
-    row = connection.execute(
-        update(execution)
-        .where(c.id == target, _unfinished)
-        .values(cancelled_by=func.coalesce(c.cancelled_by, user))
-        .returning(c.started, c.incarnation)
-    ).first()
-    if row and row.started is None:
-        finish(connection, [(target, cancelled_outcome(user))])
-    return row.incarnation if row and row.started else None
+def _retry(connection: Connection, record: Locked, outcome: Outcome) -> int | None:
+    if not record.retry or record.status != "running" or record.cancelled_by:
+        return None
+    policy = Retry(**json.loads(record.retry))
+    # What is reserved can only run in the command that has just gone.
+    if not policy.applies_to(outcome) or (record.reserved_for and outcome.stopped == "abandoned"):
+        return None
+    has_another = record.attempt < policy.retries
+    delay = policy.delay_after(record.attempt)
+    return submissions.add_retry(connection, record.id, delay, record.retry if has_another else None)
 
 
-def retire_worker(connection: Connection, holder: str, reason: str) -> None:
-    """Abandons what an incarnation had started, and what no other may take. The rest goes back to the queue."""
-    take_back_unstarted(connection, holder)
-    held = select(c.id, c.cancelled_by).where(_unfinished, (c.incarnation == holder) | (c.reserved_for == holder))
-    endings = [
-        (target, cancelled_outcome(user) if user else Outcome(stopped="abandoned", error=reason))
-        for target, user in connection.execute(held)
-    ]
+def cancel(connection: Connection, target: int, user: str, why: str | None = None) -> int:
+    """Ends it if it has not started, and else asks its worker to. Of a chain of retries, it takes the last."""
+    record = next(iter(lock(connection, [target])), None)
+    while record and record.retried_by and (following := lock(connection, [record.retried_by])):
+        record = following[0]
+    if record and record.status == "pending":
+        outcome = Outcome(stopped="cancelled", error=why) if why else cancelled_outcome(user)
+        finish(connection, [(record._replace(cancelled_by=user), outcome)])
+    elif record and record.holder:
+        connection.execute(update(execution).where(c.id == record.id).values(cancelled_by=record.cancelled_by or user))
+        write_of(connection).news.stops.append(record.holder)
+    return record.id if record else target
+
+
+def end_overdue(connection: Connection, count: int) -> None:
+    """Those that have not started within the time that their request gave."""
+    overdue = _LOCKING.add_columns(c.request).where(c.start_by <= moment(connection)).limit(count)
+    endings = []
+    for *record, request in connection.execute(overdue.with_for_update(skip_locked=True)):
+        error = f"It did not start within {json.loads(request)['start_within']:g} s."
+        endings.append((Locked(*record), Outcome(stopped="timeout", error=error, error_kind="timeout")))
     finish(connection, endings)
-    workers.remove(connection, holder)
+
+
+def retire_worker(connection: Connection, holder: str, reason: str, lost: bool, heartbeat: str | None = None) -> bool:
+    """Abandons what an incarnation had started, and what no other may take. The rest goes back to the queue.
+
+    With `heartbeat`, it does so only if that is still the last one. Returns whether it did.
+    """
+    lease.hold_off_scheduling(connection)
+    if not workers.remove(connection, holder, lost, heartbeat):
+        return False
+    queue.take_back(connection, holder)
+    held = {
+        row.id: Locked(*row)
+        for column in (c.holder, c.reserved_for)
+        for row in connection.execute(_LOCKING.where(column == holder))
+    }
+    abandoned = Outcome(stopped="abandoned", error=reason)
+    finish(
+        connection,
+        [(each, cancelled_outcome(each.cancelled_by) if each.cancelled_by else abandoned) for each in held.values()],
+    )
+    write_of(connection).news.stops.append(holder)
+    return True
 
 
 def add_message(connection: Connection, target: int, text: str) -> None:
     """For a finished execution: until then its worker writes the whole list."""
-    stored = connection.execute(select(c.messages).where(c.id == target)).scalar_one()
-    message = jsontext.dump({"time": timestamp(now()), "text": text})
-    messages = f"[{message}]" if stored == "[]" else f"{stored[:-1]},{message}]"
-    connection.execute(update(execution).where(c.id == target).values(messages=messages))
+    if stored := connection.execute(select(c.messages).where(c.id == target).with_for_update()).scalar():
+        message = jsontext.dump({"time": moment(connection), "text": text})
+        messages = f"[{message}]" if stored == "[]" else f"{stored[:-1]},{message}]"
+        _SET_MESSAGES.change(connection, {"target": target, "text": messages})

@@ -2,107 +2,135 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
-from sqlalchemy import Connection, case, delete, exists, func, insert, select, update
+from sqlalchemy import Connection, delete, func, insert, select, update
 
 from attune.model import jsontext
-from attune.model.clock import now, timestamp
+from attune.model.errors import NameTakenError
+from attune.model.placement import Incarnation
 from attune.model.worker import Registration
+from attune.store import lease, queue
 from attune.store.prepared import Prepared
 from attune.store.tables import AnyRow, execution, incarnation, worker
+from attune.store.transaction import moment, write_of
 
-
-@dataclass(slots=True)
-class Incarnation:
-    id: str
-    name: str
-    environment_id: int
-    temporary: bool
-    directory: str
-    slots: int
-    heartbeat_interval: float
-    last_heartbeat: str
-    load: int
-    """The executions that are assigned to it or running on it."""
-    runtimes: list[str]
-
-
-_LOAD = (
-    select(func.count())
-    .where(execution.c.incarnation == incarnation.c.id, execution.c.finished.is_(None))
-    .scalar_subquery()
-)
-i = incarnation.c
+i, w = incarnation.c, worker.c
+_parsed = lru_cache(1024)(json.loads)
+_LOAD = select(func.count()).where(execution.c.holder == i.id).scalar_subquery()
 _INCARNATIONS = Prepared(
     select(
-        *(i.id, worker.c.name, worker.c.environment_id, i.temporary, i.directory, i.slots),
-        *(i.heartbeat_interval, i.last_heartbeat, _LOAD, i.runtimes),
+        *(i.id, i.worker_id, w.name, w.host, w.environment_id, i.temporary, i.exclusive, w.draining, i.stalled),
+        *(i.directory, i.slots, i.heartbeat_interval, i.last_heartbeat, _LOAD, i.runtimes, w.labels),
     ).join_from(incarnation, worker)
 )
 
 
 def incarnations(connection: Connection) -> list[Incarnation]:
-    return [Incarnation(*row[:-1], json.loads(row[-1])) for row in _INCARNATIONS.rows(connection)]  # type: ignore[call-arg]
+    return [Incarnation(*row[:-2], *map(_parsed, row[-2:])) for row in _INCARNATIONS.rows(connection)]
 
 
-def register(connection: Connection, environment: int, registration: Registration) -> None:
-    moment = timestamp(now())
-    details = {
-        "worker_type": registration.worker_type,
-        "runtime_id": registration.runtime_id,
-        "host": registration.host,
-        "port": registration.port,
-        "status": "active",
-        "capabilities": jsontext.dump({"runtimes": registration.runtimes, "max_concurrent_tasks": registration.slots}),
-        "labels": jsontext.dump(registration.labels),
-        "last_heartbeat": moment,
-    }
-    known = update(worker).where(worker.c.environment_id == environment, worker.c.name == registration.name)
-    new = insert(worker).values(environment_id=environment, name=registration.name)
-    worker_id = (
-        connection.execute(known.returning(worker.c.id), details).scalar()
-        or connection.execute(new.returning(worker.c.id), details).scalar_one()
-    )
+def register(connection: Connection, environment: int, registration: Registration) -> int:
+    """Returns the worker's ID. Doing it again for the same incarnation updates what that can do."""
+    lease.hold_off_scheduling(connection)
+    name, holder = registration.name, registration.incarnation
+    rivals = [
+        each
+        for each in incarnations(connection)
+        if (each.environment_id, each.name) == (environment, name) and each.id != holder and not each.temporary
+    ]
+    if rivals and not registration.temporary:
+        detail = f"A worker named {name} is already running on {rivals[0].host}. Give this one another --name."
+        raise NameTakenError(detail, rivals[0].last_heartbeat, rivals[0].directory)
+    worker_id = rivals[0].worker_id if rivals else _describe(connection, environment, registration)
+    queue.take_back(connection, holder)
+    connection.execute(delete(incarnation).where(i.id == holder))
+    copied = ("temporary", "exclusive", "directory", "slots", "heartbeat_interval")
     connection.execute(
         insert(incarnation),
-        {
-            "id": registration.incarnation,
-            "worker_id": worker_id,
-            "temporary": registration.temporary,
-            "directory": registration.directory,
-            "runtimes": jsontext.dump(registration.runtimes),
-            "slots": registration.slots,
-            "heartbeat_interval": registration.heartbeat_interval,
-            "last_heartbeat": moment,
-        },
+        {name: getattr(registration, name) for name in copied}
+        | {"id": holder, "worker_id": worker_id, "runtimes": jsontext.dump(registration.runtimes)}
+        | {"last_heartbeat": moment(connection)},
     )
+    _derive(connection, worker_id)
+    return worker_id
 
 
-def heartbeat(connection: Connection, holder: str) -> bool:
+def _describe(connection: Connection, environment: int, registration: Registration) -> int:
+    capabilities = {"runtimes": registration.runtimes, "max_concurrent_tasks": registration.slots}
+    details = {name: getattr(registration, name) for name in ("worker_type", "runtime_id", "host", "port")} | {
+        "capabilities": jsontext.dump(capabilities | ({"exclusive": True} if registration.exclusive else {})),
+        "own_labels": jsontext.dump(registration.labels),
+        "last_heartbeat": moment(connection),
+    }
+    identity = {"environment_id": environment, "name": registration.name}
+    fresh = identity | {"status": "active", "labels": "{}", "label_changes": "{}", "draining": False}
+    worker_id: int = (
+        connection.execute(update(worker).filter_by(**identity).returning(w.id), details).scalar()
+        or connection.execute(insert(worker).returning(w.id), details | fresh).scalar_one()
+    )
+    return worker_id
+
+
+def _derive(connection: Connection, worker_id: int, when_gone: str | None = None) -> None:
+    """Its status and its labels, from the facts."""
+    row = connection.execute(select(worker).where(w.id == worker_id)).one()
+    alive = connection.execute(select(i.id).where(i.worker_id == worker_id)).first()
+    labels = json.loads(row.own_labels) | json.loads(row.label_changes)
+    derived = {
+        "status": ("draining" if row.draining else "active") if alive else when_gone or row.status,
+        "labels": jsontext.dump({name: value for name, value in labels.items() if value is not None}),
+    }
+    connection.execute(update(worker).where(w.id == worker_id), derived)
+
+
+def heartbeat(connection: Connection, holder: str, stalled: str | None = None) -> bool:
     """False if it has been given up as lost."""
-    beat = {"last_heartbeat": timestamp(now())}
-    worker_id = connection.execute(update(incarnation).where(i.id == holder).returning(i.worker_id), beat).scalar()
-    if worker_id is not None:
-        connection.execute(update(worker).where(worker.c.id == worker_id), beat)
-    return worker_id is not None
+    beat = {"last_heartbeat": moment(connection)}
+    row = connection.execute(select(i.worker_id, i.stalled).where(i.id == holder).with_for_update()).first()
+    if row:
+        connection.execute(update(incarnation).where(i.id == holder), beat | {"stalled": stalled})
+        connection.execute(update(worker).where(w.id == row.worker_id), beat)
+        if row.stalled and not stalled:
+            write_of(connection).news.queue = True
+    return row is not None
 
 
-def close_slots(connection: Connection, holder: str) -> None:
-    connection.execute(update(incarnation).where(i.id == holder).values(slots=0))
+def withhold_work(connection: Connection, /, holder: str, **why: Any) -> None:
+    """`why` is `slots=0`, or a reason as `stalled`. What it has not started is taken back."""
+    lease.hold_off_scheduling(connection)
+    connection.execute(update(incarnation).where(i.id == holder).values(**why))
+    queue.take_back(connection, holder)
 
 
-def remove(connection: Connection, holder: str) -> None:
-    worker_id = connection.execute(delete(incarnation).where(i.id == holder).returning(i.worker_id)).scalar()
-    status = case((exists().where(i.worker_id == worker_id), "active"), else_="inactive")
-    connection.execute(update(worker).where(worker.c.id == worker_id).values(status=status))
+def change(connection: Connection, worker_id: int, draining: bool | None, labels: dict[str, str | None]) -> None:
+    """What an operator asks for. It outlasts a restart of the worker."""
+    lease.hold_off_scheduling(connection)
+    row = connection.execute(select(worker).where(w.id == worker_id)).one()
+    own, changes = json.loads(row.own_labels), json.loads(row.label_changes) | labels
+    changes = {name: value for name, value in changes.items() if value != own.get(name)}
+    values = {"draining": row.draining if draining is None else draining, "label_changes": jsontext.dump(changes)}
+    connection.execute(update(worker).where(w.id == worker_id), values)
+    _derive(connection, worker_id)
+    for holder in connection.execute(select(i.id).where(i.worker_id == worker_id)).scalars().all():
+        queue.take_back(connection, holder)
+
+
+def remove(connection: Connection, holder: str, lost: bool, heartbeat: str | None) -> bool:
+    statement = delete(incarnation).where(i.id == holder).returning(i.worker_id, i.temporary)
+    if row := connection.execute(statement.where(i.last_heartbeat == heartbeat) if heartbeat else statement).first():
+        _derive(connection, row.worker_id, "lost" if lost and not row.temporary else "inactive")
+    return row is not None
 
 
 def of_environment(connection: Connection, environment: int) -> Sequence[AnyRow]:
-    return connection.execute(
-        select(worker).where(worker.c.environment_id == environment).order_by(worker.c.name)
-    ).all()
+    """Each with the number of executions that it holds."""
+    held = select(func.count()).select_from(incarnation).join(execution, execution.c.holder == i.id)
+    stalled = select(func.max(i.stalled)).where(i.worker_id == w.id).scalar_subquery().label("stalled")
+    query = select(worker, held.where(i.worker_id == w.id).scalar_subquery().label("load"), stalled)
+    return connection.execute(query.where(w.environment_id == environment).order_by(w.name)).all()
 
 
 def all_names(connection: Connection) -> list[str]:
-    return list(connection.execute(select(worker.c.name).distinct()).scalars())
+    return list(connection.execute(select(w.name).distinct()).scalars())

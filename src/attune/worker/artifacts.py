@@ -3,19 +3,23 @@
 import asyncio
 import logging
 import os
+from contextlib import suppress
 from dataclasses import replace
 from io import BytesIO
+from pathlib import Path
 
 from attune.guest.removal import remove_tree
 from attune.guest.wire import write_private
 from attune.model.errors import StorageError, UnreachableError
 from attune.model.execution import RESULT, SEGMENT_SIZE, STDERR, STDOUT, Outcome, Report, Segment
 from attune.model.limits import Limits
+from attune.model.loops import say_outage
 from attune.model.worker import Assignment
 from attune.secrets import sealed_files
 from attune.worker import attachments
 from attune.worker.link import Link
 from attune.worker.output import Log, Messages
+from attune.worker.parcels import Parcel
 from attune.worker.protection import Protection
 from attune.worker.spooling import segments_of
 
@@ -23,7 +27,8 @@ log = logging.getLogger(__name__)
 
 # Output waits this long for more, so a quick action needs no write but its finish, and a chatty one few.
 _PACE_SECONDS = 0.02
-_LONGEST_RETRY_SECONDS = 5
+_LONGEST_RETRY_SECONDS = 1
+_SAVED_AFTER_SECONDS = 0.25
 
 
 class ArtifactManager:
@@ -42,6 +47,7 @@ class ArtifactManager:
         self._timer: asyncio.TimerHandle | None = None
         self._shipping: asyncio.Task[None] | None = None
         self._ended = False
+        self._parcel: Path | None = None
 
     def stdout(self, data: bytes) -> None:
         self.stdout_log.write(data)
@@ -68,30 +74,57 @@ class ArtifactManager:
             self.message(note)
         return found.error
 
-    async def finish(self, outcome: Outcome) -> None:
-        """Stores what is left, then the outcome. A finished record therefore has all of its files."""
+    async def finish(self, outcome: Outcome, directory: Path) -> None:
+        """Stores what is left, then the outcome. A finished record therefore has all of its files.
+
+        If that takes long, the outcome also waits in `directory`, in case the worker does not live to see it through.
+        """
         self._ended = True
         if self._timer:
             self._timer.cancel()
-        if self._shipping:
-            await self._shipping
         for gap in filter(None, [each.end() for each in self._logs]):
             self._messages.add(gap)
         self._messages.end()
+        saving = asyncio.get_running_loop().call_later(_SAVED_AFTER_SECONDS, self._save_parcel, outcome, directory)
+        try:
+            await self._store_all(outcome)
+            if self._parcel:
+                with suppress(OSError):
+                    self._parcel.unlink()
+        finally:
+            saving.cancel()
+            for each in self._logs:
+                each.close()
+
+    async def _store_all(self, outcome: Outcome) -> None:
+        if self._shipping:
+            await self._shipping
         try:
             try:
                 await self._store_the_bulk(outcome)
             except OSError as error:
-                outcome.fail(f"Its artifacts could not be kept in {self._folder}: {error}", "io")
+                self._fail_for(error, outcome)
             await self._deliver(self._next_report(outcome))
         except StorageError as error:
             # It may still take the bare facts, which matter most.
             outcome.fail(f"Its result or files could not be stored, and stay in {self._folder}. {error}", "database")
-            bare = self._protection.outcome(replace(outcome, result=None))
-            await self._deliver(Report(self._id, self._uuid, outcome=bare), insist=True)
-        finally:
-            for each in self._logs:
-                each.close()
+            outcome.result = None
+            await self._deliver(Report(self._id, self._uuid, outcome=self._protection.outcome(outcome)), insist=True)
+
+    def _fail_for(self, error: OSError, outcome: Outcome) -> None:
+        outcome.fail(f"Its artifacts could not be kept in {self._folder}: {error}", "io")
+
+    def _save_parcel(self, outcome: Outcome, directory: Path) -> None:
+        outcome = replace(outcome)
+        for failure in [each.failure for each in self._logs if each.failure and not outcome.error_kind][:1]:
+            self._fail_for(failure, outcome)
+        files = {each.name: (f"{self._folder}/{each.name}", each.resume_at) for each in self._logs if each.unshipped}
+        files |= {name: (path, (0, 0)) for name, path in self._files.items()}
+        stored, sealed = self._protection.outcome(outcome), self._protection.key is not None
+        try:
+            self._parcel = Parcel(self._id, self._uuid, stored, self._messages.kept, sealed, files).save(directory)
+        except OSError as error:
+            log.warning("The outcome of execution %d is only in this worker's memory: %s", self._id, error)
 
     async def _store_the_bulk(self, outcome: Outcome) -> None:
         while any(each.unshipped > SEGMENT_SIZE for each in self._logs):
@@ -129,12 +162,12 @@ class ArtifactManager:
         while True:
             try:
                 if not await self._link.report(report) and report.outcome:
-                    log.warning("Execution %d was ended without us. Its artifacts stay in %s", self._id, self._folder)
+                    log.warning("Execution %d had been ended without this worker. Its status stands.", self._id)
                 return
             except UnreachableError as error:
                 if isinstance(error, StorageError) and not insist:
                     raise
-                log.warning("Execution %d is not recorded yet: %s", self._id, error)
+                say_outage("Recording outcomes", error)
             await asyncio.sleep(delay := min(2 * delay, _LONGEST_RETRY_SECONDS))
 
     def _ship_soon(self, delay: float = _PACE_SECONDS) -> None:
@@ -153,7 +186,7 @@ class ArtifactManager:
                 self._mark_shipped(report)
             delay = 0 if any(each.unshipped >= SEGMENT_SIZE for each in self._logs) else delay
         except (UnreachableError, OSError) as error:
-            log.warning("The output of execution %d is not stored yet: %s", self._id, error)
+            say_outage("Storing output", error)
             delay = _LONGEST_RETRY_SECONDS
         self._timer = None
         if any(each.unshipped for each in self._logs) or len(self._messages.kept) > self._messages_shipped:

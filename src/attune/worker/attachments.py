@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from attune.model.errors import size_text
-from attune.model.execution import RESULT, SEGMENT_SIZE, STDERR, STDOUT
+from attune.model.execution import LATE_OUTCOME, RESULT, SEGMENT_SIZE, STDERR, STDOUT
 from attune.model.limits import Limits
 from attune.secrets import sealed_files
 from attune.secrets.masking import Masker
 from attune.worker.protection import Protection
 
-_RESERVED = (STDOUT, STDERR, RESULT)
+_RESERVED = (STDOUT, STDERR, RESULT, LATE_OUTCOME)
 
 
 @dataclass

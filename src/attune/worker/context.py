@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from attune.isolation.fence import Fence
 from attune.isolation.host import Host
 from attune.isolation.launch import Output
 from attune.isolation.workspace import Workspace
@@ -16,7 +17,7 @@ from attune.worker.pack_cache import path_below
 
 
 def prepare(
-    assignment: Assignment, pack_dir: Path, workspace: Workspace, output: Output, host: Host
+    assignment: Assignment, pack_dir: Path, workspace: Workspace, output: Output, host: Host, fence: Fence | None
 ) -> ExecutionContext:
     action = assignment.action
     env = {
@@ -49,6 +50,7 @@ def prepare(
         output=output,
         workspace=workspace,
         isolation=host,
+        fence=fence,
     )
 
 

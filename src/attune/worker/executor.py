@@ -3,16 +3,18 @@
 import asyncio
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 
 from attune import spool
 from attune.config import Settings
 from attune.guest.removal import remove_tree
+from attune.isolation.fence import Fence
 from attune.isolation.host import Host
 from attune.isolation.workspace import Workspace, Workspaces
 from attune.model import jsontext
 from attune.model.errors import UnreachableError, size_text
 from attune.model.execution import Outcome
-from attune.model.worker import Assignment, shut_down
+from attune.model.worker import Assignment, fenced_off, shut_down
 from attune.runtimes.base import ExecutionContext, ExecutionResult, Runtime, SetupError
 from attune.runtimes.registry import Registry
 from attune.secrets.logs import mask_in_this_task
@@ -29,6 +31,7 @@ _LONGEST_ERROR = 8192
 _BACKSTOP_SECONDS = 2
 # Getting ready to mask more characters of secrets than this would hold up other executions.
 _MOST_PREPARED_IN_THE_LOOP = 16 * 1024
+_MOST_MASKED_IN_THE_LOOP = 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -41,12 +44,16 @@ class Equipment:
     host: Host
     packs: PackCache
     workspaces: Workspaces
+    directory: Path
+    fence: Fence | None
+    """None for a temporary worker, which is never given up for its silence."""
 
 
 class Executor:
     def __init__(self, assignment: Assignment, equipment: Equipment) -> None:
         self._assignment = assignment
         self._equipment = equipment
+        self.fence = equipment.fence if assignment.fenced else None
         settings = equipment.settings
         folder = spool.folder_of(settings.artifacts_dir, settings.worker.name, assignment.id)
         self._protection = Protection.of(assignment)
@@ -59,9 +66,9 @@ class Executor:
         """The link has loaded the record and marked it as running; it also announces the finish."""
         mask_in_this_task(self._protection.masker)
         result = await self._run_until_stopped()
-        outcome = self._capture(result)
+        outcome = await self._capture(result)
         await self._clear_workspace(outcome)
-        await self._artifacts.finish(outcome)
+        await self._artifacts.finish(outcome, self._equipment.directory)
 
     async def _run(self) -> ExecutionResult:
         equipment, assignment = self._equipment, self._assignment
@@ -72,8 +79,10 @@ class Executor:
         if assignment.grant.refusal:
             raise SetupError(assignment.grant.refusal)
         pack_dir = await equipment.packs.folder(assignment.pack_digest)
+        if self.fence:
+            await self.fence.well_ahead()
         self._workspace = equipment.workspaces.take()
-        prepared = context.prepare(assignment, pack_dir, self._workspace, self._artifacts, equipment.host)
+        prepared = context.prepare(assignment, pack_dir, self._workspace, self._artifacts, equipment.host, self.fence)
         runtime = equipment.registry.select(prepared)
         return await self._execute_in_time(runtime, prepared)
 
@@ -117,7 +126,7 @@ class Executor:
             raise TypeError(f"{runtime.name} returned {type(result).__name__}, and not an ExecutionResult")
         return result
 
-    def _capture(self, result: ExecutionResult) -> Outcome:
+    async def _capture(self, result: ExecutionResult) -> Outcome:
         artifacts, limits = self._artifacts, self._equipment.settings.limits
         masker = self._protection.masker
         for printed, each in (result.stdout, artifacts.stdout_log), (result.stderr, artifacts.stderr_log):
@@ -126,8 +135,9 @@ class Executor:
                 each.write(printed.encode(errors="backslashreplace"))
         outcome = Outcome(return_code=result.exit_code, duration_ms=result.duration_ms)
         if result.stopped:
-            # With no reason given, the worker itself is going down.
-            stop = self._stop or Outcome(stopped="abandoned", error=shut_down(self._equipment.settings.worker.name))
+            # With no reason given, its keeper stopped it at the fence, or else the worker itself is going down.
+            cause = fenced_off if self.fence else shut_down
+            stop = self._stop or Outcome(stopped="abandoned", error=cause(self._equipment.settings.worker.name))
             outcome.stopped, outcome.error, outcome.error_kind = stop.stopped, stop.error, stop.error_kind
         elif result.error or result.error_kind or result.exit_code != 0:
             error = result.error or f"Exited with status {result.exit_code}."
@@ -140,6 +150,8 @@ class Executor:
             return outcome
         if text and (size := jsontext.size_within(text, result.result, limits.result_size)) > limits.result_size:
             outcome.fail(f"The result ({size_text(size)}) is past {limits.describe('result_size')}.", "execution")
+        elif text and masker.size and len(text) > _MOST_MASKED_IN_THE_LOOP:
+            outcome.result = await asyncio.to_thread(masker.json, text, result.result)
         else:
             outcome.result = text and masker.json(text, result.result)
         return outcome

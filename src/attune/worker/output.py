@@ -36,6 +36,10 @@ class Log:
     def unshipped(self) -> int:
         return self._file.unshipped if self._file else 0
 
+    @property
+    def resume_at(self) -> tuple[int, int]:
+        return self._file.resume_at if self._file else (0, 0)
+
     def write(self, data: bytes) -> None:
         self.untouched = False
         self._cap(self._mask.write(data))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from attune.guest.removal import remove_tree
 from attune.model.errors import StorageError
+from attune.model.loops import patiently
 from attune.packs import archive
 from attune.worker.link import Link
 
@@ -39,8 +40,11 @@ class PackCache:
         if not await self._is_intact(digest, folder):
             async with self._fetching:
                 if not await self._is_intact(digest, folder):
-                    await asyncio.to_thread(self._unpack, await self._link.pack(digest), digest, folder)
+                    await asyncio.to_thread(self._unpack, await self._fetch(digest), digest, folder)
         return folder
+
+    async def _fetch(self, digest: str) -> bytes:
+        return await patiently("Fetching a pack", lambda: self._link.pack(digest))
 
     async def _is_intact(self, digest: str, folder: Path) -> bool:
         when, cost = self._checked.get(digest, (float("-inf"), 1.0))

@@ -2,89 +2,87 @@
 
 import asyncio
 import logging
-import os
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from attune import home
 from attune.config import Settings
-from attune.guest.removal import remove_tree
+from attune.isolation.fence import Fence
 from attune.isolation.host import Host
 from attune.isolation.workspace import Workspaces
 from attune.model.errors import RefusedError
 from attune.model.execution import Outcome, cancelled_outcome
 from attune.model.loops import background_tasks, outlasting_outages
-from attune.model.worker import LOCK_FILE, WORKERS_FOLDER, Assignment, Registration, shut_down
+from attune.model.worker import WORKERS_FOLDER, Assignment, Registration, fenced_off, shut_down
 from attune.runtimes.registry import Registry
+from attune.worker.directory import occupying
 from attune.worker.executor import Equipment, Executor
 from attune.worker.link import Link
 from attune.worker.pack_cache import PackCache
+from attune.worker.presence import Presence
 
 log = logging.getLogger(__name__)
 
-# After its actions are stopped, how long a worker that is shutting down tries to record them.
-_LAST_REPORTS_SECONDS = 30
+# How long a worker that is shutting down waits for the database at each step. What is not recorded stays on its disk.
+_PATIENCE_SECONDS = 5
+_GIVEN_UP = Outcome(stopped="abandoned", error="Its worker had been given up as lost.")
 
 
 class Worker:
     def __init__(self, settings: Settings, link: Link, temporary: bool) -> None:
         self.incarnation = uuid.uuid4().hex[:16]
-        self.runtimes: dict[str, str | None] = {}
-        """Each with the reason why it cannot be used here, if there is one."""
         self._settings = settings
         self._link = link
         self._temporary = temporary
         self._directory = settings.home / WORKERS_FOLDER / self.incarnation
         self._executors: dict[int, Executor] = {}
-        self._taking_work = True
+        self._presence: Presence | None = None
         self._idle = asyncio.Event()
         self._idle.set()
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Leaving the block finishes what is in flight, within `shutdown_grace`."""
+    async def running(self) -> AsyncIterator[dict[str, str | None]]:
+        """Gives its runtimes, each with why it cannot be used. Leaving the block finishes what is in flight."""
         async with AsyncExitStack() as stack:
-            self._equipment = await self._equip(stack)
-            await self._link.register(self._registration())
-            stack.push_async_callback(self._deregister)
+            self._equipment = equipment = await self._equip(stack)
+            self._presence = presence = Presence(self._link, self._registration(), equipment.registry, equipment.fence)
+            await presence.arrive()
+            stack.push_async_callback(lambda: _at_most(_PATIENCE_SECONDS, presence.leave()))
             async with background_tasks() as self._tasks:
-                for loop in self._beat(), self._link.take_work(self._begin), self._obey_stops():
-                    self._tasks.start(loop)
-                yield
+                self._tasks.start(presence.keep(on_given_up=lambda: self._stop_each(_GIVEN_UP)))
+                self._tasks.start(self._link.take_work(self._begin))
+                self._tasks.start(self._obey_stops())
+                yield presence.runtimes
+                presence.is_leaving = True
                 await self._drain()
 
     def stop_all(self) -> None:
-        reason = shut_down(self._settings.worker.name)
+        self._stop_each(Outcome(stopped="abandoned", error=shut_down(self._settings.worker.name)))
+
+    def _stop_each(self, reason: Outcome, only_fenced: bool = False) -> None:
         for executor in self._executors.values():
-            executor.stop(Outcome(stopped="abandoned", error=reason))
+            if executor.fence or not only_fenced:
+                executor.stop(reason)
 
     async def _equip(self, stack: AsyncExitStack) -> Equipment:
-        settings = self._settings
+        settings, directory, fence = self._settings, self._directory, None
+        worker = settings.worker
         try:
-            self._directory.mkdir(0o700, parents=True)
-            stack.callback(remove_tree, self._directory)
-            # No child inherits it, so it is free exactly when this process is dead.
-            lock = home.take_lock(self._directory / LOCK_FILE)
-            assert lock is not None
-            stack.callback(os.close, lock)
-            (settings.artifacts_dir / settings.worker.name).mkdir(0o700, parents=True, exist_ok=True)
+            stack.enter_context(occupying(directory, lambda: not (self._presence and self._presence.is_registered)))
+            (settings.artifacts_dir / worker.name).mkdir(0o700, parents=True, exist_ok=True)
+            if not self._temporary:
+                # Keepers see to their own. This is for a plug-in that starts none.
+                reason = Outcome(stopped="abandoned", error=fenced_off(worker.name))
+                fence = Fence(directory / "fence", worker.heartbeat_interval, lambda: self._stop_each(reason, True))
+            host = Host(directory, self.incarnation, settings.limits, worker.kill_grace, worker.passthrough_env)
         except OSError as error:
-            raise RefusedError(f"The worker cannot write to {error.filename}: {error.strerror}.") from None
-        host = Host(
-            self._directory,
-            self.incarnation,
-            settings.limits,
-            settings.worker.kill_grace,
-            settings.worker.passthrough_env,
-        )
+            raise RefusedError(f"The worker cannot write to {error.filename or directory}: {error.strerror}.") from None
         stack.push_async_callback(host.close)
         registry = Registry()
         await registry.setup()
         stack.push_async_callback(registry.cleanup)
-        self.runtimes = await registry.survey()
         packs = PackCache(settings.home / "packs", self._link)
-        return Equipment(settings, self._link, registry, host, packs, Workspaces(str(self._directory)))
+        return Equipment(settings, self._link, registry, host, packs, Workspaces(str(directory)), directory, fence)
 
     def _registration(self) -> Registration:
         worker = self._settings.worker
@@ -97,19 +95,12 @@ class Worker:
             runtime_id=worker.runtime_id,
             host=worker.host,
             port=worker.port,
-            runtimes=[name for name, problem in self.runtimes.items() if not problem],
+            runtimes=[],
             labels=worker.labels,
+            exclusive=worker.exclusive,
             slots=worker.max_concurrent_tasks,
             heartbeat_interval=worker.heartbeat_interval,
         )
-
-    async def _beat(self) -> None:
-        while True:
-            await asyncio.sleep(self._settings.worker.heartbeat_interval)
-            with outlasting_outages("The heartbeat"):
-                if not await self._link.heartbeat() and self._taking_work:
-                    log.warning("This worker was given up as lost, and is registering again.")
-                    await self._link.register(self._registration())
 
     def _begin(self, assignment: Assignment) -> None:
         executor = self._executors[assignment.id] = Executor(assignment, self._equipment)
@@ -131,28 +122,23 @@ class Worker:
                 running = await self._link.running() if held else {}
                 for execution_id, executor in held.items():
                     if execution_id not in running:
-                        executor.stop(Outcome(stopped="abandoned", error="Its worker had been given up as lost."))
+                        executor.stop(_GIVEN_UP)
                     elif user := running[execution_id]:
                         executor.stop(cancelled_outcome(user))
 
     async def _drain(self) -> None:
-        self._taking_work = False
         with outlasting_outages("Handing back work"):
-            await self._link.withdraw()
+            await _at_most(_PATIENCE_SECONDS, self._link.withdraw())
         if self._executors:
             grace = 0 if self._temporary else self._settings.worker.shutdown_grace
             if grace:
                 log.info("Waiting up to %g s for %d running execution(s).", grace, len(self._executors))
-            await self._until_idle(grace)
+            await _at_most(grace, self._idle.wait())
             self.stop_all()
-            await self._until_idle(self._settings.worker.kill_grace + _LAST_REPORTS_SECONDS)
+            await _at_most(self._settings.worker.kill_grace + 2 * _PATIENCE_SECONDS, self._idle.wait())
 
-    async def _until_idle(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._idle.wait()
 
-    async def _deregister(self) -> None:
-        # Failing that, the next start finds our lock free and does the same.
-        with outlasting_outages("Deregistering"):
-            await self._link.deregister()
+async def _at_most(seconds: float, work: Awaitable[object]) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await work

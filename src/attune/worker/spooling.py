@@ -1,7 +1,7 @@
 """A log's file on the worker's disk, in the clear or sealed, and how much of it the store has."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from attune.guest.wire import write_all
 from attune.model.execution import SEGMENT_SIZE, Segment
@@ -21,6 +21,11 @@ class Spool:
     @property
     def unshipped(self) -> int:
         return self._written - self._shipped
+
+    @property
+    def resume_at(self) -> tuple[int, int]:
+        """For `segments_of`."""
+        return self._shipped, self._shipped
 
     def write(self, data: bytes, last: bool) -> None:
         self._append(data)
@@ -66,6 +71,10 @@ class SealedSpool(Spool):
     def unshipped(self) -> int:
         return max(super().unshipped, 0) + len(self._waiting)
 
+    @property
+    def resume_at(self) -> tuple[int, int]:
+        return self._shipped, self._shipped_up_to
+
     def write(self, data: bytes, last: bool) -> None:
         self._waiting += data
         while len(self._waiting) > SEGMENT_SIZE:
@@ -101,17 +110,21 @@ class SealedSpool(Spool):
         return segments
 
 
-def segments_of(path: str, name: str, sealed: bool) -> Iterator[Segment]:
-    """Of an attached file. Only the last one makes it readable."""
+def segments_of(path: str, name: str, sealed: bool, resume_at: Sequence[int] = (0, 0)) -> Iterator[Segment]:
+    """Of a file that is whole, from a place in it and the offset that goes with that. The last makes it readable."""
+    place, offset = resume_at
     with open(path, "rb") as file:
         # A daemon that was kept may still be writing to it.
         size = os.fstat(file.fileno()).st_size
         if sealed:
-            for segment in sealed_files.read_segments(file, sealed_files.read_header(file)):
+            name = sealed_files.read_header(file)
+            file.seek(max(place, file.tell()))
+            for segment in sealed_files.read_segments(file, name, offset):
                 segment.readable = file.tell() == size
                 yield segment
             return
-        offset, whole = 0, False
+        file.seek(place)
+        whole = False
         while not whole:
             data = file.read(min(SEGMENT_SIZE, size - offset))
             whole = not data or offset + len(data) == size

@@ -9,6 +9,7 @@ from alembic import op
 revision = "0001"
 down_revision = None
 
+_TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 _ID = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
 
@@ -32,7 +33,7 @@ def upgrade() -> None:
     environment = op.create_table(
         "environment",
         sa.Column("id", sa.Integer, primary_key=True),
-        *_required(sa.Text, "uuid", "name"),
+        *_required(_TEXT, "uuid", "name"),
         sa.UniqueConstraint("uuid"),
         sa.UniqueConstraint("name"),
     )
@@ -49,24 +50,26 @@ def _create_workers() -> None:
         "worker",
         sa.Column("id", sa.Integer, primary_key=True),
         *_required(sa.Integer, "environment_id"),
-        *_required(sa.Text, "name", "worker_type"),
+        *_required(_TEXT, "name", "worker_type"),
         *_optional(sa.BigInteger, "runtime_id"),
-        *_required(sa.Text, "host"),
+        *_required(_TEXT, "host"),
         *_optional(sa.Integer, "port"),
-        *_required(sa.Text, "status", "capabilities", "labels", "last_heartbeat"),
+        *_required(_TEXT, "status", "capabilities", "labels", "own_labels", "label_changes", "last_heartbeat"),
+        *_required(sa.Boolean, "draining"),
         sa.UniqueConstraint("environment_id", "name"),
         _in_environment(),
         sqlite_autoincrement=True,
     )
     op.create_table(
         "incarnation",
-        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("id", _TEXT, primary_key=True),
         sa.Column("worker_id", sa.Integer, sa.ForeignKey("worker.id"), nullable=False),
-        *_required(sa.Boolean, "temporary"),
-        *_required(sa.Text, "directory", "runtimes"),
+        *_required(sa.Boolean, "temporary", "exclusive"),
+        *_optional(_TEXT, "stalled"),
+        *_required(_TEXT, "directory", "runtimes"),
         *_required(sa.Integer, "slots"),
         *_required(sa.Float, "heartbeat_interval"),
-        *_required(sa.Text, "last_heartbeat"),
+        *_required(_TEXT, "last_heartbeat"),
     )
 
 
@@ -74,7 +77,7 @@ def _create_packs() -> None:
     op.create_table(
         "pack_version",
         *_required(sa.Integer, "environment_id"),
-        *_required(sa.Text, "digest", "definition"),
+        *_required(_TEXT, "digest", "definition"),
         *_required(sa.LargeBinary, "archive"),
         sa.PrimaryKeyConstraint("environment_id", "digest"),
         _in_environment(),
@@ -82,22 +85,22 @@ def _create_packs() -> None:
     op.create_table(
         "action",
         *_required(sa.Integer, "environment_id"),
-        *_required(sa.Text, "digest", "ref", "definition"),
+        *_required(_TEXT, "digest", "ref", "definition"),
         sa.PrimaryKeyConstraint("environment_id", "digest", "ref"),
         _of_pack_version("digest"),
     )
     op.create_table(
         "pack",
         *_required(sa.Integer, "environment_id"),
-        *_required(sa.Text, "ref", "digest", "installed"),
+        *_required(_TEXT, "ref", "digest", "installed"),
         sa.PrimaryKeyConstraint("environment_id", "ref"),
         _of_pack_version("digest"),
     )
     op.create_table(
         "pack_config",
         *_required(sa.Integer, "environment_id"),
-        *_required(sa.Text, "ref", "config"),
-        *_optional(sa.Text, "sealed"),
+        *_required(_TEXT, "ref", "config"),
+        *_optional(_TEXT, "sealed"),
         sa.PrimaryKeyConstraint("environment_id", "ref"),
         _in_environment(),
     )
@@ -110,26 +113,31 @@ def _create_executions() -> None:
     WHEN stopped IS NOT NULL THEN stopped
     WHEN return_code = 0 AND error IS NULL THEN 'succeeded'
     ELSE 'failed' END"""
+    places = "not_before", "lane", "holder", "finished"
     op.create_table(
         "execution",
         sa.Column("id", _ID, primary_key=True),
-        *_required(sa.Text, "uuid"),
+        *_required(_TEXT, "uuid"),
         *_required(sa.Integer, "environment_id"),
-        *_required(sa.Text, "pack", "action", "pack_digest", "runner_type", "user"),
-        *_optional(sa.BigInteger, "rerun_of"),
-        *_optional(sa.Text, "reserved_for", "incarnation", "worker"),
-        *_required(sa.Text, "invoked"),
-        *_optional(sa.Text, "started", "finished"),
+        *_required(_TEXT, "pack", "action", "pack_digest", "user"),
+        *_optional(sa.BigInteger, "rerun_of", "retry_of", "retried_by"),
+        *_required(sa.Integer, "attempt", "rank"),
+        *_required(_TEXT, "demand"),
+        *_optional(sa.Integer, "limit_size"),
+        *_optional(_TEXT, "idempotency_key", "retry", "not_before", "lane", "holder", "start_by", "limit_key"),
+        *_optional(_TEXT, "reserved_for", "incarnation", "worker"),
+        *_required(_TEXT, "invoked"),
+        *_optional(_TEXT, "started", "finished"),
         *_optional(sa.BigInteger, "duration_ms"),
-        *_optional(sa.Text, "cancelled_by", "stopped"),
+        *_optional(_TEXT, "cancelled_by", "stopped"),
         *_optional(sa.Integer, "return_code"),
-        *_optional(sa.Text, "error_kind", "error"),
-        sa.Column("status", sa.Text, sa.Computed(status, persisted=True), nullable=False),
-        *_required(sa.Text, "request", "given"),
+        *_optional(_TEXT, "error_kind", "error"),
+        sa.Column("status", _TEXT, sa.Computed(status, persisted=True), nullable=False),
+        *_required(_TEXT, "request", "given"),
         *_required(sa.Integer, "parameters_size"),
         *_optional(sa.Integer, "result_size"),
-        *_required(sa.Text, "messages", "context", "parameters"),
-        *_optional(sa.Text, "result"),
+        *_required(_TEXT, "messages", "context", "parameters"),
+        *_optional(_TEXT, "result"),
         sa.UniqueConstraint("uuid"),
         _in_environment(),
         _of_pack_version("pack_digest"),
@@ -143,25 +151,40 @@ def _create_executions() -> None:
         sa.CheckConstraint("return_code IS NULL OR started IS NOT NULL", "returned_only_when_started"),
         sa.CheckConstraint("stopped = 'cancelled' OR stopped = 'timeout' OR stopped = 'abandoned'", "known_stop"),
         sa.CheckConstraint("stopped <> 'cancelled' OR cancelled_by IS NOT NULL", "cancelled_by_someone"),
+        sa.CheckConstraint(
+            " + ".join(f"CAST({name} IS NOT NULL AS INTEGER)" for name in places) + " = 1", "in_one_place"
+        ),
+        sa.CheckConstraint(
+            "started IS NULL OR finished IS NOT NULL OR coalesce(holder, '') = incarnation", "kept_by_starter"
+        ),
         sqlite_autoincrement=True,
     )
     unfinished = sa.text("finished IS NULL")
-    for name, columns in ("execution_unfinished", ["id"]), ("execution_placement", ["incarnation", "reserved_for"]):
-        op.create_index(name, "execution", columns, sqlite_where=unfinished, postgresql_where=unfinished)
+    op.create_index("execution_unfinished", "execution", ["id"], sqlite_where=unfinished, postgresql_where=unfinished)
+    for name in "lane", "holder", "not_before", "start_by", "limit_key", "reserved_for", "idempotency_key":
+        is_set = sa.text(f"{name} IS NOT NULL")
+        op.create_index(
+            f"execution_{name}",
+            "execution",
+            [name, "rank", "id"] if name == "lane" else [name],
+            unique=name == "idempotency_key",
+            sqlite_where=is_set,
+            postgresql_where=is_set,
+        )
 
 
 def _create_files() -> None:
     op.create_table(
         "file",
         sa.Column("execution_id", sa.BigInteger, sa.ForeignKey("execution.id"), primary_key=True),
-        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("name", _TEXT, primary_key=True),
         *_optional(sa.BigInteger, "size"),
-        *_required(sa.Text, "stored"),
+        *_required(_TEXT, "stored"),
     )
     op.create_index("ix_file_stored", "file", ["stored"])
     op.create_table(
         "segment",
-        sa.Column("path", sa.Text, primary_key=True),
+        sa.Column("path", _TEXT, primary_key=True),
         sa.Column("offset", sa.BigInteger, primary_key=True),
         *_required(sa.Integer, "format"),
         *_required(sa.LargeBinary, "data"),
@@ -173,15 +196,15 @@ def _create_secrets() -> None:
         "key",
         sa.Column("id", sa.Integer, primary_key=True),
         *_required(sa.Integer, "environment_id"),
-        *_required(sa.Text, "owner_type", "owner", "name", "value", "encryption_key_hash", "updated", "updated_by"),
+        *_required(_TEXT, "owner_type", "owner", "name", "value", "encryption_key_hash", "updated", "updated_by"),
         sa.UniqueConstraint("environment_id", "owner", "name"),
         _in_environment(),
     )
     op.create_table(
-        "main_key", sa.Column("id", sa.Integer, primary_key=True), *_required(sa.Text, "key_hash", "retired", "changed")
+        "main_key", sa.Column("id", sa.Integer, primary_key=True), *_required(_TEXT, "key_hash", "retired", "changed")
     )
     op.create_table(
         "execution_secret",
         sa.Column("execution_id", _ID, sa.ForeignKey("execution.id"), primary_key=True),
-        *_optional(sa.Text, "data_key", "parameters"),
+        *_optional(_TEXT, "data_key", "parameters"),
     )

@@ -1,0 +1,29 @@
+"""What a load balancer or a probe asks, of a server or of a worker. It needs no token."""
+
+from collections.abc import Awaitable, Callable
+
+from fastapi import FastAPI, Response
+
+from attune.api.plumbing import problem, reply
+from attune.model.errors import AttuneError
+
+
+def create(check_readiness: Callable[[], Awaitable[None]]) -> FastAPI:
+    # The stock documentation pages load their scripts from the internet.
+    application = FastAPI(title="Attune", version="1", docs_url=None, redoc_url=None, redirect_slashes=False)
+
+    @application.get("/healthz")
+    async def healthz() -> Response:
+        """The process answers."""
+        return reply({"status": "ok"})
+
+    @application.get("/readyz")
+    async def readyz() -> Response:
+        """So do its database and its broker. If not, a 503 says which."""
+        try:
+            await check_readiness()
+        except AttuneError as error:
+            return problem(error)
+        return reply({"status": "ok"})
+
+    return application

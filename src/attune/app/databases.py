@@ -1,0 +1,61 @@
+"""`attune db`: what is done to a database as a whole, while nothing else uses it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Connection
+
+from attune import home
+from attune.app.embedded import embedded
+from attune.config import Settings
+from attune.model.errors import RefusedError
+from attune.service.vault import Vault
+from attune.store import copying, schema, secrets
+from attune.store.backend import Backend, backend_of, parse_url
+from attune.store.postgres import Postgres
+from attune.store.tables import REVISION
+
+
+def upgrade(settings: Settings) -> dict[str, Any]:
+    home.create(settings.home)
+    with _connected(backend := backend_of(settings)) as connection:
+        before = schema.bring_up_to_date(backend, connection, asked=True)
+    return {"database": backend.name, "from": before, "to": REVISION}
+
+
+def copy(settings: Settings, text: str) -> dict[str, Any]:
+    if (url := parse_url(text, "--to")).get_backend_name() == "sqlite":
+        raise RefusedError("--to must name a PostgreSQL database, such as postgresql://user@host/attune.")
+    if not settings.database.is_postgres and not settings.home.is_dir():
+        raise RefusedError(f"There is nothing to copy: the home {settings.home} does not exist. Set ATTUNE_HOME.")
+    if server := home.server_url(settings.home):
+        raise RefusedError(f"Stop the server at {server} first: what it did next would not be copied.", 409)
+    # As any command does, this settles what dead workers have left.
+    with embedded(settings, with_worker=False):
+        pass
+    source, target = backend_of(settings), Postgres(url, 1)
+    with _connected(source), source.reading() as reader:
+        is_encrypted = secrets.main_key_row(reader) is not None
+        with _connected(target) as writer, target.writing(writer):
+            rows = copying.copy(reader, writer, target.name)
+    return {
+        "from": source.name,
+        "to": target.name,
+        "rows": rows,
+        "key": Vault(settings).source if is_encrypted else None,
+    }
+
+
+@contextmanager
+def _connected(backend: Backend) -> Iterator[Connection]:
+    connection = None
+    try:
+        yield (connection := backend.connect())
+    except backend.failures as caught:
+        # With two at work, an error of the other's driver is not ours to explain.
+        if not isinstance(getattr(caught, "orig", caught), backend.failures):
+            raise
+        raise backend.explain(caught) from None
+    finally:
+        backend.close(connection)

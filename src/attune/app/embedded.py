@@ -1,0 +1,60 @@
+"""The app inside a command that has no server to talk to."""
+
+import asyncio
+import os
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, contextmanager, suppress
+
+import uvloop
+
+from attune import home
+from attune.api import application, listener
+from attune.api.plumbing import Admin
+from attune.app.assembly import Role, assemble
+from attune.config import Settings
+from attune.model.caller import local_user
+from attune.store.sqlite import suspend_only_between_writes
+
+
+@contextmanager
+def embedded(settings: Settings, with_worker: bool) -> Iterator[tuple[str, str]]:
+    """Runs the app on a thread, and gives its Unix socket and a token for it. Neither is ever in a file."""
+    home.create(settings.home)
+    suspend_only_between_writes()
+    # An abstract name, since a home's path can be too long for a socket, and a killed command would leave a file.
+    address, token = f"\0attune-{os.urandom(12).hex()}", os.urandom(24).hex()
+    door = socket.create_server(address, family=socket.AF_UNIX)
+    started: Future[Callable[[], object]] = Future()
+
+    async def main() -> None:
+        stopping, loop = asyncio.Event(), asyncio.get_running_loop()
+        # The API outlives the worker, so that followers see how the last executions end.
+        async with assemble(settings, Role("command", with_worker)) as parts, AsyncExitStack() as api, parts.running():
+            routes = application.create(parts.service, Admin(local_user(), token), parts.check_readiness)
+            await api.enter_async_context(listener.serving(routes, door))
+            if with_worker:
+                await parts.upkeep.sweep_if_due()
+            started.set_result(lambda: loop.call_soon_threadsafe(stopping.set))
+            await stopping.wait()
+
+    def run() -> None:
+        try:
+            uvloop.run(main())
+        except Exception as error:
+            if started.done():
+                raise
+            started.set_exception(error)
+
+    thread = threading.Thread(target=run, name="attune-app", daemon=True)
+    thread.start()
+    stop = started.result()
+    try:
+        yield address, token
+    finally:
+        # Its loop is closed if it has failed.
+        with suppress(RuntimeError):
+            stop()
+        thread.join()

@@ -1,0 +1,75 @@
+"""Tells the broker what this process has committed. Endings are published at least once, and the rest if it can."""
+
+import asyncio
+import json
+from contextlib import suppress
+from typing import Any
+
+from attune.broker import messages
+from attune.broker.connection import Broker
+from attune.bus import Bell
+from attune.model.loops import outlasting_outages
+from attune.model.news import News
+from attune.secrets.sealing import is_sealed
+from attune.store import events
+from attune.store.database import Database
+
+_BATCH = 200
+# The first ending goes at once. Those that follow closely share their read, their write and their `completed`.
+_PACE_SECONDS = 0.1
+_LAST_EVENTS_SECONDS = 2
+
+
+class Announcer:
+    def __init__(self, database: Database, broker: Broker) -> None:
+        self._database = database
+        self._broker = broker
+        self._ended: list[int] = []
+        self._bell = Bell()
+        self._turn = asyncio.Lock()
+
+    def hear(self, news: News) -> None:
+        for worker_id, ids in news.scheduled.items():
+            self._broker.publish(messages.scheduled(worker_id, ids))
+        for facts in news.started:
+            self._broker.publish(messages.status(facts))
+        if news.ended:
+            self._ended += news.ended
+            self._bell.ring()
+
+    async def run(self) -> None:
+        while True:
+            await self._bell.wait(3600)
+            await self._flush()
+            await asyncio.sleep(_PACE_SECONDS)
+
+    async def finish(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_EVENTS_SECONDS):
+                await self._flush()
+
+    async def announce(self, ids: list[int]) -> bool:
+        """Whether they are done with. If not, they stay noted in the database, where a scheduler will find them."""
+        for start in range(0, len(ids), _BATCH):
+            batch = ids[start : start + _BATCH]
+            endings = [_facts(*row) for row in await self._database.read(events.details, batch)]
+            wanted = [*map(messages.status, endings), messages.completed(endings)]
+            if endings and not await self._broker.publish_for_certain(wanted):
+                return False
+            await self._database.write(events.clear, batch)
+        return True
+
+    async def _flush(self) -> None:
+        async with self._turn:
+            ids, self._ended = self._ended, []
+            with outlasting_outages("Publishing events"):
+                await self.announce(ids)
+
+
+def _facts(*row: Any) -> dict[str, Any]:
+    names = ("execution_id", "uuid", "environment", "action", "worker", "status", "return_code")
+    *values, stored_error, encrypted = row
+    error = stored_error and json.loads(stored_error)
+    if error and encrypted and is_sealed(error):
+        error = "The error is encrypted. The record has it."
+    return dict(zip(names, values, strict=True)) | {"error": error}

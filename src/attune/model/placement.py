@@ -1,0 +1,80 @@
+"""Where an execution may run, and which workers that allows."""
+
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+
+from attune.model import jsontext
+
+_WORD = {"type": "string", "maxLength": 100}
+LABELS = {
+    "type": "object",
+    "maxProperties": 32,
+    "propertyNames": {"pattern": "^[A-Za-z0-9_]([A-Za-z0-9_./-]{0,61}[A-Za-z0-9_])?$"},
+    "additionalProperties": _WORD | {"pattern": "^[^\\x00-\\x1f]+$", "description": "one line that is not empty."},
+}
+STRATEGIES = ("least_loaded", "round_robin", "warm")
+PRIORITY = {"type": "integer", "minimum": -1_000_000, "maximum": 1_000_000}
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    environment: int
+    runtime: str
+    on: str | None
+    labels: dict[str, str]
+    reserved_for: str | None
+    """The temporary worker of the command that submitted it."""
+
+    def text(self) -> str:
+        """The same for all that the same workers can take."""
+        labels = dict(sorted(self.labels.items()))
+        return jsontext.dump([self.environment, self.runtime, self.on, labels, self.reserved_for])
+
+
+@lru_cache(4096)
+def demand_from(text: str) -> Demand:
+    return Demand(*json.loads(text))
+
+
+@dataclass(slots=True)
+class Incarnation:
+    """One life of a worker, as the scheduler sees it."""
+
+    id: str
+    worker_id: int
+    name: str
+    host: str
+    environment_id: int
+    temporary: bool
+    exclusive: bool
+    draining: bool
+    stalled: str | None
+    """Why it is given no work until its next sound heartbeat."""
+    directory: str
+    slots: int
+    heartbeat_interval: float
+    last_heartbeat: str
+    load: int
+    """The executions that are assigned to it or running on it."""
+    runtimes: list[str]
+    labels: dict[str, str]
+
+    @property
+    def takes_work(self) -> bool:
+        return self.slots > 0 and (self.temporary or not (self.draining or self.stalled))
+
+    def suits(self, demand: Demand) -> bool:
+        if self.temporary or demand.reserved_for:
+            return demand.reserved_for == self.id
+        return (
+            demand.environment == self.environment_id
+            and demand.runtime in self.runtimes
+            and demand.on in (None, self.name)
+            and demand.labels.items() <= self.labels.items()
+            and (not self.exclusive or bool(demand.on or demand.labels))
+        )
+
+
+def labels_text(labels: dict[str, str]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in sorted(labels.items()))

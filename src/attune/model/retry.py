@@ -1,0 +1,36 @@
+"""When an ending leads to another attempt, and how soon."""
+
+from dataclasses import dataclass, field
+from typing import get_args
+
+from attune.model.execution import ErrorKind, Outcome
+
+_FAILURES = ("failed", "timeout", "abandoned")
+_SECONDS = {"type": "number", "minimum": 0, "maximum": 10**9}
+RETRIES = {"type": "integer", "minimum": 0, "maximum": 1000}
+RETRY_KEYS = {
+    "retries": RETRIES,
+    "delay": _SECONDS,
+    "max_delay": _SECONDS,
+    "backoff": {"type": "number", "minimum": 1, "maximum": 100},
+    "when": {
+        "type": "array",
+        "minItems": 1,
+        "items": {"type": "string", "enum": sorted({*_FAILURES, *get_args(ErrorKind)})},
+    },
+}
+
+
+@dataclass(frozen=True)
+class Retry:
+    retries: int = 0
+    delay: float = 1
+    backoff: float = 2
+    max_delay: float = 3600
+    when: list[str] = field(default_factory=lambda: list(_FAILURES))
+
+    def applies_to(self, outcome: Outcome) -> bool:
+        return outcome.status in _FAILURES and (outcome.status in self.when or outcome.error_kind in self.when)
+
+    def delay_after(self, attempt: int) -> float:
+        return min(self.delay * float(self.backoff) ** min(attempt - 1, 100), max(self.max_delay, self.delay))

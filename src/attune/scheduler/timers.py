@@ -1,0 +1,34 @@
+"""Lets retries into the queue when their delay is over, and ends what has not started in time."""
+
+from sqlalchemy import Connection
+
+from attune import bus
+from attune.model.loops import outlasting_outages
+from attune.store import queue, transitions
+from attune.store.database import Database
+
+_TICK_SECONDS = 5
+_BATCH = 500
+# What is due may be locked by another process that is seeing to it.
+_SHORTEST_WAIT_SECONDS = 0.01
+
+
+async def keep_time(database: Database, wakeups: bus.Bus) -> None:
+    with wakeups.listen(bus.TIMERS) as bell:
+        while True:
+            seconds: float = _TICK_SECONDS
+            with outlasting_outages("Keeping time"):
+                seconds = await act_on_what_is_due(database)
+            await bell.wait(min(max(seconds, _SHORTEST_WAIT_SECONDS), _TICK_SECONDS))
+
+
+async def act_on_what_is_due(database: Database) -> float:
+    """Returns how soon to look again."""
+    if (seconds := await database.read(queue.seconds_to_next_timer)) <= 0:
+        await database.write(_act)
+    return seconds
+
+
+def _act(connection: Connection) -> None:
+    transitions.end_overdue(connection, _BATCH)
+    queue.admit_due(connection, _BATCH)

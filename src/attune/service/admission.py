@@ -1,0 +1,62 @@
+"""Stores the rows of new executions, and makes the two decisions that only a transaction can make."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from attune.model.errors import RefusedError
+from attune.model.secret_fields import Hidden, with_values
+from attune.service.vault import Vault
+from attune.store import executions, submissions, transitions
+
+_BY_THE_LIMIT = "its concurrency limit"
+
+
+class Admitted(NamedTuple):
+    id: int
+    is_fresh: bool
+    """It is new and pending, so its row is all that there is to its record."""
+
+
+def request_of(row: Mapping[str, Any], hidden: Hidden) -> dict[str, Any]:
+    """What its caller asked for, without what the action's defaults added."""
+    given: dict[str, Any] = json.loads(row["given"])
+    defaulted = given.pop("defaulted")
+    passed = with_values(json.loads(row["parameters"]), hidden)
+    parameters = {name: value for name, value in passed.items() if name not in defaulted}
+    return given | {"action": row["action"], "parameters": parameters, "context": json.loads(row["context"])}
+
+
+class Admission:
+    def __init__(self, vault: Vault) -> None:
+        self._vault = vault
+
+    def admit(self, connection: Connection, batches: list[list[dict[str, Any]]]) -> list[list[Admitted]]:
+        return [[self._admit(connection, row) for row in rows] for rows in batches]
+
+    def stored_request(self, connection: Connection, row: Any) -> tuple[dict[str, Any], Hidden]:
+        hidden = self._vault.open(connection, row.sealed_parameters, f"A secret parameter of execution {row.id}")
+        return request_of(row._mapping, hidden), hidden
+
+    def _admit(self, connection: Connection, row: dict[str, Any]) -> Admitted:
+        if row["idempotency_key"] and (earlier := submissions.with_key(connection, row["idempotency_key"])):
+            self._refuse_if_different(connection, row, earlier)
+            return Admitted(earlier, is_fresh=False)
+        is_full = row["cancel_when_full"] and submissions.is_full(connection, row["limit_key"], row["limit_size"])
+        number = submissions.add(connection, row)
+        if is_full:
+            why = f"The concurrency limit of {row['limit_size']} was reached, and the action says `when_full: cancel`."
+            transitions.cancel(connection, number, _BY_THE_LIMIT, why)
+        return Admitted(number, is_fresh=not is_full)
+
+    def _refuse_if_different(self, connection: Connection, row: dict[str, Any], earlier: int) -> None:
+        for stored in executions.whole(connection, row["environment_id"], earlier).rows:
+            before, again = self.stored_request(connection, stored)[0], request_of(row, row["hidden"])
+            if changed := sorted(name for name in before.keys() | again.keys() if before.get(name) != again.get(name)):
+                raise RefusedError(
+                    f"That idempotency key was used for execution {earlier}, whose request differs in its"
+                    f" {' and '.join(changed)}. Use a new key.",
+                    409,
+                )

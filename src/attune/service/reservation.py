@@ -1,0 +1,28 @@
+from dataclasses import dataclass
+from typing import Any
+
+from attune.model.action import Action
+from attune.model.errors import RefusedError
+from attune.model.placement import labels_text
+
+_REMEDY = "With --background, it waits for a worker that can run it."
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """With no server, what is submitted is for this process's own worker."""
+
+    incarnation: str
+    name: str
+    labels: dict[str, str]
+    runtimes: dict[str, str | None]
+    """Each with the reason why it cannot be used, if there is one."""
+
+    def refuse_unless_met(self, action: Action, request: dict[str, Any]) -> None:
+        refusal = f"{action.ref} cannot run on this machine:"
+        if reason := self.runtimes.get(action.runner_type, f"No {action.runner_type} runtime is installed."):
+            raise RefusedError(f"{refusal} {reason}")
+        if request.get("on") not in (None, self.name):
+            raise RefusedError(f"{refusal} its worker is {self.name}, and not {request['on']}. {_REMEDY}")
+        if missing := dict((action.labels | (request.get("labels") or {})).items() - self.labels.items()):
+            raise RefusedError(f"{refusal} worker.labels does not have {labels_text(missing)}. {_REMEDY}")

@@ -1,0 +1,39 @@
+"""Says what a pending execution waits for. It is worked out when asked, so it cannot go stale."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from attune.model.placement import Demand, Incarnation, demand_from, labels_text
+from attune.store.executions import Fleet
+
+
+def waiting_for(row: Mapping[str, Any], fleet: Fleet | None) -> str | None:
+    """None if it is not pending, or is about to start."""
+    if row["status"] != "pending" or row.get("holder") or fleet is None:
+        return None
+    if due := row.get("not_before"):
+        return f"the end of its retry delay, at {due[:19]}Z"
+    demand = demand_from(row["demand"])
+    able = [each for each in fleet.incarnations if each.takes_work and each.suits(demand)]
+    if not able:
+        return _missing_worker(demand, fleet.incarnations)
+    if row["limit_key"] and fleet.limits_in_use.get(row["limit_key"], 0) >= row["limit_size"]:
+        return f"its turn: the concurrency limit of {row['limit_size']} is reached"
+    if all(each.load >= each.slots for each in able):
+        return "a free slot"
+    return None if fleet.has_scheduler else "a scheduler: no `attune serve` is running"
+
+
+def _missing_worker(demand: Demand, incarnations: list[Incarnation]) -> str:
+    left = [each for each in incarnations if each.environment_id == demand.environment and not each.temporary]
+    if not (left := [each for each in left if each.slots and demand.on in (None, each.name)]):
+        return f"the worker {demand.on}: it is not running" if demand.on else "a worker: none is running"
+    wanted, lack = (f"the worker {demand.on}", "it does not have") if demand.on else ("a worker", "none has")
+    if not (left := [each for each in left if demand.runtime in each.runtimes]):
+        return f"{wanted} with {demand.runtime}: {lack} it"
+    if not (left := [each for each in left if demand.labels.items() <= each.labels.items()]):
+        return f"{wanted} with {demand.runtime} and {labels_text(demand.labels)}: {lack} that"
+    if not (left := [each for each in left if each.suits(demand)]):
+        return "a worker that is not exclusive: name one with --on or --label"
+    why = "is draining" if left[0].draining else f"is given no work. {str(left[0].stalled).rstrip('.')}"
+    return f"{wanted}: {'it' if demand.on else left[0].name} {why}"

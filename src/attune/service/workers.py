@@ -1,0 +1,58 @@
+"""Listing, draining and labelling workers."""
+
+import json
+import time
+from typing import Any
+
+from attune import bus
+from attune.model import jsontext
+from attune.model.caller import Caller
+from attune.model.errors import NotFoundError, nearest, shorten
+from attune.model.placement import LABELS
+from attune.model.schema import Checker
+from attune.service.executions import TICK_SECONDS
+from attune.store import workers
+from attune.store.database import Database
+
+_SHOWN = ("id", "name", "worker_type", "runtime_id", "host", "port", "status", "draining", "stalled", "load")
+
+
+class Workers:
+    def __init__(self, database: Database, wakeups: bus.Bus) -> None:
+        self._database = database
+        self._bus = wakeups
+
+    async def listed(self, caller: Caller) -> list[dict[str, Any]]:
+        return [
+            {name: getattr(row, name) for name in (*_SHOWN, "last_heartbeat")}
+            | {"capabilities": json.loads(row.capabilities), "labels": json.loads(row.labels)}
+            for row in await self._database.read(workers.of_environment, caller.environment.id)
+        ]
+
+    async def get(self, caller: Caller, key: str, wait: float = 0) -> dict[str, Any]:
+        """By name, or else by ID. With `wait`, answers as soon as it holds no execution."""
+        until = time.monotonic() + wait
+        with self._bus.listen(bus.ENDINGS) as bell:
+            while True:
+                everyone = await self.listed(caller)
+                by_name = {each["name"]: each for each in everyone}
+                if not (found := ({str(each["id"]): each for each in everyone} | by_name).get(key)):
+                    raise NotFoundError(f"There is no worker {shorten(key)!r}.{nearest(key, by_name)}")
+                if not found["load"] or (left := until - time.monotonic()) <= 0 or self._bus.closing:
+                    return found
+                await bell.wait(min(left, TICK_SECONDS))
+
+    async def set_draining(self, caller: Caller, key: str, draining: bool) -> dict[str, Any]:
+        await self._database.write(workers.change, (await self.get(caller, key))["id"], draining, {})
+        return await self.get(caller, key)
+
+    async def label(self, caller: Caller, key: str, changes: dict[str, Any]) -> dict[str, Any]:
+        """A null takes a label away."""
+        jsontext.refuse_lone_surrogates(changes, "The labels")
+        worker = await self.get(caller, key)
+        for name in [name for name, value in changes.items() if value is None and name not in worker["labels"]]:
+            raise NotFoundError(f"{worker['name']} has no label {shorten(name)!r}.{nearest(name, worker['labels'])}")
+        labels = {name: value for name, value in (worker["labels"] | changes).items() if value is not None}
+        Checker(LABELS, "label").check(labels, worker["name"])
+        await self._database.write(workers.change, worker["id"], None, changes)
+        return await self.get(caller, key)

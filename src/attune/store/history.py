@@ -1,0 +1,60 @@
+"""Finding what is past its retention, and deleting records. Only finished executions are ever named."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, delete, func, select
+
+from attune.store import files
+from attune.store.tables import AnyRow, execution, execution_secret, file, unannounced
+
+c = execution.c
+
+
+def with_old_files(connection: Connection, cutoff: str, count: int) -> Sequence[AnyRow]:
+    query = (
+        select(c.id, c.uuid, c.worker)
+        .select_from(file)
+        .join(execution)
+        .where(file.c.stored < cutoff, c.finished < cutoff)
+    )
+    return list(dict.fromkeys(connection.execute(query.limit(count))))
+
+
+def size_of_files(connection: Connection) -> int:
+    return int(connection.execute(select(func.sum(file.c.size))).scalar() or 0)
+
+
+def with_files(connection: Connection, after: int, count: int) -> Sequence[AnyRow]:
+    """Oldest first, each with the size of its files."""
+    sizes = (
+        select(file.c.execution_id, func.coalesce(func.sum(file.c.size), 0).label("size"))
+        .where(file.c.execution_id > after)
+        .group_by(file.c.execution_id)
+        .order_by(file.c.execution_id)
+        .limit(count)
+        .subquery()
+    )
+    query = select(c.id, c.uuid, c.worker, c.finished, sizes.c.size).join_from(
+        sizes, execution, c.id == sizes.c.execution_id
+    )
+    return sorted(connection.execute(query))
+
+
+def newest_beyond(connection: Connection, count: int) -> int | None:
+    """The newest finished record that is not among the newest `count`."""
+    query = select(c.id).where(c.finished.is_not(None)).order_by(c.id.desc()).offset(count).limit(1)
+    return connection.execute(query).scalar()
+
+
+def oldest(connection: Connection, after: int, count: int) -> Sequence[AnyRow]:
+    query = select(c.id, c.uuid, c.worker, c.invoked, c.finished).where(c.id > after).order_by(c.id).limit(count)
+    return connection.execute(query).all()
+
+
+def delete_records(connection: Connection, uuids: dict[int, str]) -> int:
+    """By ID. Their files and secrets go with them. Returns how many there still were."""
+    ids = list(connection.execute(select(c.id).where(c.id.in_(uuids)).with_for_update()).scalars())
+    files.remove(connection, {number: uuids[number] for number in ids})
+    for column in execution_secret.c.execution_id, unannounced.c.execution_id, c.id:
+        connection.execute(delete(column.table).where(column.in_(ids)))
+    return len(ids)

@@ -1,0 +1,81 @@
+"""News between the processes of one PostgreSQL database, by NOTIFY. It is sent with its commit, or not at all."""
+
+import asyncio
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+
+from attune.model import jsontext
+from attune.model.news import News
+
+_SERVERS = "attune_servers"
+_LARGEST_PAYLOAD = 7999
+_RECONNECT_SECONDS = 0.5
+
+
+def _channel_of(incarnation: str) -> str:
+    return f"attune_worker_{incarnation}"
+
+
+class Notifications:
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = {name: value for name, value in options.items() if name != "context"}
+        self._sender = os.urandom(6).hex()
+
+    def send(self, driver: psycopg.Connection, news: News) -> None:
+        general = {name: value for name in ("queue", "timers", "progressed", "ended") if (value := getattr(news, name))}
+        letters = [(_SERVERS, general)] if general else []
+        letters += [(_channel_of(holder), {"assigned": {holder: ids}}) for holder, ids in news.assigned.items()]
+        letters += [(_channel_of(holder), {"stops": [holder]}) for holder in news.stops]
+        if letters:
+            texts = [text for channel, content in letters for text in (channel, self._payload(content))]
+            if len(letters) == 1:
+                driver.execute("SELECT pg_notify(%s, %s)", texts)
+            else:
+                statement = "SELECT pg_notify(c, p) FROM unnest(%s::text[], %s::text[]) AS letter(c, p)"
+                driver.execute(statement, [texts[::2], texts[1::2]])
+
+    async def listen(self, as_server: bool, incarnation: str | None, hear: Callable[[News], None]) -> None:
+        """Until cancelled. Outages are for the reads and writes to report."""
+        channels = [_SERVERS] * as_server + ([_channel_of(incarnation)] if incarnation else [])
+        while True:
+            with suppress(psycopg.Error):
+                async with await psycopg.AsyncConnection.connect(autocommit=True, **self._options) as session:
+                    await session.execute("; ".join(f"LISTEN {channel}" for channel in channels))
+                    hear(News(everything=True))
+                    await self._receive(session.pgconn, hear)
+            await asyncio.sleep(_RECONNECT_SECONDS)
+
+    def _payload(self, content: dict[str, Any]) -> str:
+        text = jsontext.dump([self._sender, content])
+        return text if len(text) <= _LARGEST_PAYLOAD else self._payload({"everything": True})
+
+    async def _receive(self, session: Any, hear: Callable[[News], None]) -> None:
+        """Until the connection breaks. The driver's own loop for this wakes ten times a second."""
+        loop, broken = asyncio.get_running_loop(), asyncio.Event()
+        # The driver closes its own descriptor when the connection breaks, behind the loop's back.
+        descriptor = os.dup(session.socket)
+
+        def read() -> None:
+            try:
+                session.consume_input()
+            except psycopg.Error:
+                loop.remove_reader(descriptor)
+                broken.set()
+            while notice := session.notifies():
+                # Anyone may notify, and a newer release may say more.
+                with suppress(ValueError, TypeError):
+                    sender, content = json.loads(notice.extra)
+                    if sender != self._sender:
+                        hear(News(**content))
+
+        loop.add_reader(descriptor, read)
+        try:
+            await broken.wait()
+        finally:
+            loop.remove_reader(descriptor)
+            os.close(descriptor)

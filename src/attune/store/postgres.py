@@ -1,0 +1,143 @@
+"""What is particular to PostgreSQL: its sessions, its clock and its errors."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from time import time
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy.exc import DBAPIError
+
+from attune.model.errors import AttuneError, RefusedError, StorageError, UnreachableError
+from attune.model.news import News
+from attune.store.notifications import Notifications
+
+SCHEMA = "attune"
+_SESSION = {
+    "search_path": SCHEMA,
+    # A process that is frozen in a transaction loses its locks after this long.
+    "idle_in_transaction_session_timeout": "10s",
+    "lock_timeout": "30s",
+    # Every query is a walk along an index. The queue can grow from nothing to 100,000 before the statistics
+    # notice, and a plan that was made for an empty table would then read it all.
+    **dict.fromkeys(("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit"), "off"),
+    "plan_cache_mode": "force_generic_plan",
+}
+# The URL's own win. With these, a server that has vanished without a word is noticed within half a minute.
+_CONNECTING = {
+    "connect_timeout": 5,
+    "tcp_user_timeout": 20_000,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "application_name": "attune",
+    "client_encoding": "utf8",
+}
+_IDLE_READERS = 4
+# Out of connections; read-only, as after a failover; locked; shut down; silent in a transaction; a deadlock.
+_PASSING = ("08", "53300", "25006", "55P03", "57", "25P03", "40")
+
+
+class Postgres:
+    failures: tuple[type[Exception], ...] = (DBAPIError, psycopg.Error)
+    poll_seconds = 30.0
+
+    def __init__(self, url: URL, max_connections: int) -> None:
+        self.name = url.set(drivername="postgresql", query={}).render_as_string()
+        url = url.set(drivername="postgresql+psycopg")
+        options = {name: value for name, value in _CONNECTING.items() if name not in url.query}
+
+        def engine(size: int, isolation: str) -> Engine:
+            made = create_engine(
+                url,
+                connect_args=options,
+                isolation_level=isolation,
+                pool_size=min(size, _IDLE_READERS),
+                max_overflow=-1,
+                hide_parameters=True,
+                use_native_hstore=False,
+            )
+            event.listen(made, "connect", _configure)
+            return made
+
+        self._writer, self._readers = engine(1, "READ COMMITTED"), engine(max_connections, "REPEATABLE READ")
+        self._notifications = Notifications({**self._readers.dialect.create_connect_args(url)[1], **options})
+
+    def connect(self) -> Connection:
+        return self._writer.connect()
+
+    @contextmanager
+    def writing(self, connection: Connection) -> Iterator[None]:
+        driver = _driver(connection)
+        try:
+            with connection.begin():
+                yield
+        except BaseException:
+            # SQLAlchemy knows nothing of what prepared statements did to it.
+            if driver.closed:
+                connection.invalidate()
+                self._readers.dispose()
+            raise
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        # It ends in a commit, since at a rollback the driver forgets what it has prepared.
+        with self._readers.connect() as connection, self.writing(connection):
+            yield connection
+
+    def tell_others(self, connection: Connection, news: News) -> None:
+        self._notifications.send(_driver(connection), news)
+
+    async def listen(self, as_server: bool, incarnation: str | None, hear: Callable[[News], None]) -> None:
+        await self._notifications.listen(as_server, incarnation, hear)
+
+    def poll(self, connection: Connection) -> bool:
+        with self.writing(connection):
+            connection.info["clock_offset"] = _clock_offset(_driver(connection))
+        return False
+
+    def explain(self, error: Exception) -> AttuneError:
+        cause = getattr(error, "orig", error)
+        state = getattr(cause, "sqlstate", None)
+        # Only the first line: the others may quote a row.
+        said = " ".join(str(cause).partition("\n")[0].split()).removeprefix("connection failed: ").rstrip(".")
+        if isinstance(cause, psycopg.DataError) and state is None:
+            return RefusedError("A name or a filter holds a NUL character.")
+        if state is None or state.startswith(_PASSING):
+            return UnreachableError(f"The database {self.name} is out of reach: {said}.")
+        return StorageError(f"The database {self.name} failed: {said}.")
+
+    def may_pass_at_once(self, error: Exception) -> bool:
+        cause = getattr(error, "orig", error)
+        return isinstance(cause, psycopg.OperationalError | errors.IdleInTransactionSessionTimeout) and not isinstance(
+            cause, errors.ConnectionTimeout | errors.LockNotAvailable
+        )
+
+    def erase_old_pages(self) -> None:
+        """That is for its vacuum to do."""
+
+    def close(self, connection: Connection | None) -> None:
+        with suppress(*self.failures):
+            if connection:
+                connection.close()
+        self._writer.dispose()
+        self._readers.dispose()
+
+
+def _driver(connection: Connection) -> psycopg.Connection:
+    driver: Any = connection.connection.driver_connection
+    return driver  # type: ignore[no-any-return]
+
+
+def _configure(driver: psycopg.Connection, record: Any) -> None:
+    driver.execute("; ".join(f"SET {name} = '{value}'" for name, value in _SESSION.items()))
+    record.info["clock_offset"] = _clock_offset(driver)
+    driver.commit()
+
+
+def _clock_offset(driver: psycopg.Connection) -> float:
+    """Nothing, unless the database's time lies outside the span in which we asked for it."""
+    asked = time()
+    theirs: float = driver.execute("SELECT date_part('epoch', clock_timestamp())").fetchall()[0][0]
+    return theirs - min(max(theirs, asked), time())

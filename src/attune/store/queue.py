@@ -1,0 +1,132 @@
+"""The executions that have not started.
+
+They wait in lanes, one for each demand, so the scheduler reads only the front of those that it can serve. What is held
+back by a concurrency limit moves to a side lane of that limit, where it is in nobody's way.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Connection, Integer, bindparam, func, select, text, tuple_, update
+
+from attune.model.placement import Demand, demand_from
+from attune.store.prepared import Prepared, among
+from attune.store.tables import execution
+from attune.store.transaction import moment, write_of
+
+c = execution.c
+# By the status, since to mention the lane would tempt a planner to walk that index.
+_waiting = (c.status == "pending", c.holder.is_(None))
+
+
+class Lane(NamedTuple):
+    name: str
+    demand: Demand
+    limit_key: str | None = None
+    limit_size: int = 0
+
+
+class Waiting(NamedTuple):
+    rank: int
+    id: int
+    pack_digest: str
+    limit_key: str | None
+    limit_size: int
+
+
+FRONT = Waiting(-(1 << 31), 0, "", None, 0)
+
+
+def side_lane(demand: str, limit_key: str, limit_size: int) -> str:
+    return f"{demand}\t{limit_key}\t{limit_size}"
+
+
+# One step through the index for each lane, however long they are.
+_LANES = Prepared(
+    text("""
+        WITH RECURSIVE found(lane) AS (
+            SELECT (SELECT lane FROM execution WHERE lane IS NOT NULL ORDER BY lane LIMIT 1)
+            UNION ALL
+            SELECT (SELECT lane FROM execution WHERE lane > found.lane ORDER BY lane LIMIT 1)
+            FROM found WHERE found.lane IS NOT NULL
+        )
+        SELECT lane FROM found WHERE lane IS NOT NULL""")
+)
+
+
+def lanes(connection: Connection) -> list[Lane]:
+    found = []
+    for (name,) in _LANES.rows(connection):
+        demand, *limit = name.split("\t")
+        found.append(Lane(name, demand_from(demand), *((limit[0], int(limit[1])) if limit else ())))
+    return found
+
+
+_NEXT_IN_LANE = Prepared(
+    select(c.rank, c.id, c.pack_digest, c.limit_key, c.limit_size)
+    .where(c.lane == bindparam("lane"), tuple_(c.rank, c.id) > tuple_(bindparam("rank"), bindparam("id")))
+    .order_by(c.rank, c.id)
+    .limit(bindparam("count", type_=Integer))
+)
+
+
+def next_in(connection: Connection, lane: Lane, after: Waiting, count: int) -> list[Waiting]:
+    """By priority, then by arrival."""
+    rows = _NEXT_IN_LANE.rows(connection, lane=lane.name, rank=after.rank, id=after.id, count=count)
+    return [Waiting(*row) for row in rows]
+
+
+_IN_USE = Prepared(select(c.limit_key, func.count()).where(c.holder.is_not(None)).group_by(c.limit_key))
+
+
+def limits_in_use(connection: Connection) -> dict[str | None, int]:
+    """By limit: the executions that are assigned or running. They are counted from rows, so no counter can drift."""
+    return dict(_IN_USE.rows(connection))
+
+
+_ASSIGN = Prepared(update(execution).where(among(c.id), *_waiting).values(holder=bindparam("to"), lane=None))
+_MOVE = Prepared(update(execution).where(among(c.id), *_waiting).values(lane=bindparam("to")))
+
+
+def assign(connection: Connection, holder: str, ids: list[int]) -> None:
+    _ASSIGN.change(connection, {"ids": str(ids), "to": holder})
+    write_of(connection).news.assigned.setdefault(holder, []).extend(ids)
+
+
+def move(connection: Connection, lane: str, ids: list[int]) -> None:
+    _MOVE.change(connection, {"ids": str(ids), "to": lane})
+
+
+def take_back(connection: Connection, holder: str) -> None:
+    """All that is assigned to it and has not started. Each keeps its place in the order."""
+    connection.execute(
+        update(execution).where(c.holder == holder, c.started.is_(None)).values(holder=None, lane=c.demand)
+    )
+    write_of(connection).news.queue = True
+
+
+def unstarted_assignments(connection: Connection) -> Sequence[tuple[str, int]]:
+    return connection.execute(select(c.holder, c.id).where(c.holder.is_not(None), c.started.is_(None))).tuples().all()
+
+
+def _earliest(column: str) -> str:
+    return f"(SELECT {column} FROM execution WHERE {column} IS NOT NULL ORDER BY {column} LIMIT 1)"
+
+
+_NEXT_TIMES = Prepared(text(f"SELECT {_earliest('not_before')}, {_earliest('start_by')}"))
+
+
+def seconds_to_next_timer(connection: Connection) -> float:
+    """Below zero if one is due."""
+    now = datetime.fromisoformat(moment(connection))
+    times = [datetime.fromisoformat(each) for each in _NEXT_TIMES.rows(connection)[0] if each]
+    return min(((each - now).total_seconds() for each in times), default=float("inf"))
+
+
+def admit_due(connection: Connection, count: int) -> None:
+    """Puts retries whose delay is over into their lanes."""
+    due = select(c.id).where(c.not_before <= moment(connection)).limit(count).with_for_update(skip_locked=True)
+    if ids := list(connection.execute(due).scalars()):
+        connection.execute(update(execution).where(c.id.in_(ids)).values(not_before=None, lane=c.demand))
+        write_of(connection).news.queue = True

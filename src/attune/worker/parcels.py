@@ -1,0 +1,65 @@
+"""An outcome that could not be delivered yet, kept in the worker's directory for whoever finds the worker dead."""
+
+import asyncio
+import json
+import logging
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from attune.guest.wire import write_private
+from attune.model import jsontext
+from attune.model.clock import now, timestamp
+from attune.model.errors import RefusedError, StorageError
+from attune.model.execution import Outcome, Report
+from attune.worker.spooling import segments_of
+
+log = logging.getLogger(__name__)
+
+Send = Callable[[Report], Awaitable[object]]
+
+
+@dataclass
+class Parcel:
+    """Its texts are masked and sealed, as they will be stored."""
+
+    id: int
+    uuid: str
+    outcome: Outcome
+    messages: list[dict[str, str]]
+    sealed: bool
+    files: dict[str, tuple[str, tuple[int, int]]]
+    """The logs and files that the store lacks, by name: the path, and where to resume."""
+
+    def save(self, directory: Path) -> Path:
+        path = directory / f"outcome-{self.id}.json"
+        write_private(partial := f"{path}.partial", jsontext.dump(asdict(self)).encode())
+        os.rename(partial, path)
+        return path
+
+
+def waiting_in(directory: Path) -> list[Path]:
+    return sorted(directory.glob("outcome-*.json"))
+
+
+async def deliver_all(directory: Path, send: Send) -> None:
+    for path in waiting_in(directory):
+        try:
+            stored = json.loads(path.read_bytes())
+            await _deliver(Parcel(**stored | {"outcome": Outcome(**stored["outcome"])}), send)
+        except (FileNotFoundError, ValueError) as error:
+            # Another process has seen to it, or the machine lost its power before it was on the disk.
+            log.warning("The outcome in %s could not be read: %s", path, error)
+
+
+async def _deliver(parcel: Parcel, send: Send) -> None:
+    messages = parcel.messages
+    for name, (path, resume_at) in parcel.files.items():
+        source = segments_of(path, name, parcel.sealed, resume_at)
+        try:
+            while segment := await asyncio.to_thread(next, source, None):
+                await send(Report(parcel.id, parcel.uuid, [segment]))
+        except (OSError, RefusedError, StorageError) as error:
+            messages.append({"time": timestamp(now()), "text": f"{name} could not be stored: {error}"})
+    await send(Report(parcel.id, parcel.uuid, messages=messages, outcome=parcel.outcome))

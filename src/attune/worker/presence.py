@@ -1,0 +1,100 @@
+"""Keeps a worker registered: its heartbeats, what it can run, and its return after it was given up as lost."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from attune import home
+from attune.isolation.fence import Fence
+from attune.model.errors import NameTakenError, UnreachableError
+from attune.model.loops import outlasting_outages, patiently, say_outage
+from attune.model.worker import LOCK_FILE, Registration
+from attune.runtimes.registry import Registry
+from attune.worker.link import Link
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 0.5
+
+
+class Presence:
+    def __init__(self, link: Link, registration: Registration, registry: Registry, fence: Fence | None) -> None:
+        self.is_leaving = False
+        self.is_registered = False
+        self.runtimes: dict[str, str | None] = {}
+        """Each with the reason why it cannot be used here, if there is one."""
+        self._link = link
+        self._registration = registration
+        self._registry = registry
+        self._fence = fence
+
+    async def arrive(self) -> None:
+        await self._survey()
+        await (self._register() if self._registration.temporary else patiently("Registering", self._claim_name))
+
+    async def keep(self, on_given_up: Callable[[], None]) -> None:
+        interval = pause = self._registration.heartbeat_interval
+        while True:
+            await asyncio.sleep(pause)
+            sent = time.monotonic()
+            try:
+                await self._beat(sent, on_given_up)
+                pause = sent + interval - time.monotonic()
+            except UnreachableError as error:
+                say_outage("The heartbeat", error)
+                pause = min(interval / 4, _RETRY_SECONDS)
+
+    async def leave(self) -> None:
+        with outlasting_outages("Deregistering"):
+            await self._link.deregister()
+            self.is_registered = False
+
+    async def _beat(self, sent: float, on_given_up: Callable[[], None]) -> None:
+        if await self._link.heartbeat():
+            if self._fence:
+                self._fence.move(sent)
+            if await self._survey() and not self.is_leaving:
+                log.info("This worker can now run: %s.", ", ".join(self._registration.runtimes))
+                await patiently("Registering", self._register)
+            return
+        on_given_up()
+        if not self.is_leaving:
+            log.warning("This worker was given up as lost, and is registering again.")
+            await self._claim_name()
+
+    async def _survey(self) -> bool:
+        """Returns whether what it can run has changed."""
+        self.runtimes, before = await self._registry.survey(), self._registration
+        self._registration = replace(before, runtimes=[name for name, problem in self.runtimes.items() if not problem])
+        return self._registration != before
+
+    async def _claim_name(self) -> None:
+        """A namesake on another machine shows that it lives by its next heartbeat, or else is given up in time."""
+        seen = None
+        while True:
+            try:
+                return await self._register()
+            except NameTakenError as rival:
+                if seen not in (None, rival.heartbeat) or _holds_its_lock(rival.directory):
+                    raise
+                if seen is None:
+                    log.warning("A worker of this name is registered. Waiting to see whether it is still alive.")
+                seen = rival.heartbeat
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _register(self) -> None:
+        sent = time.monotonic()
+        await self._link.register(self._registration)
+        self.is_registered = True
+        if self._fence:
+            self._fence.move(sent)
+
+
+def _holds_its_lock(directory: str) -> bool:
+    with suppress(OSError):
+        return home.is_locked(Path(directory, LOCK_FILE))
+    return False

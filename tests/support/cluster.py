@@ -1,0 +1,86 @@
+"""Servers and workers on one database, each with a home of its own, as on machines of their own."""
+
+import os
+import signal
+
+from support import processes
+from support.product import Machine, Server, until, variables
+
+LONG = {"long.sh": "echo $$; sleep 600"}
+KEY = "the key of the whole cluster"
+
+
+class Cluster:
+    def __init__(self, folder, database_url, broker_url=None):
+        self.folder = folder
+        self.env = variables(database__url=database_url, message_queue__url=broker_url, security__encryption_key=KEY)
+        self.machines = {}
+
+    def machine(self, name):
+        if name not in self.machines:
+            (self.folder / name).mkdir()
+            self.machines[name] = Machine(self.folder / name)
+            self.machines[name].env |= self.env
+        return self.machines[name]
+
+    def sql(self, statement):
+        return self.machine("server").sql(statement)
+
+    def serve(self, name="server", port=0, **settings):
+        return self.machine(name).serve("--port", port, "--no-worker", **settings)
+
+    def work(self, name, **settings):
+        return Worker(self.machine(name), name, settings).ready()
+
+    def start(self, *names, **settings):
+        """A server and these workers, all at once."""
+        serving = (machine := self.machine("server")).service("serve", "--port", 0, "--no-worker", **settings)
+        workers = [Worker(self.machine(name), name, settings) for name in names]
+        return Server(machine, serving, machine.ready(serving)["url"]), *(each.ready() for each in workers)
+
+    def gated(self, gate="go"):
+        return {"gated.sh": f"echo $$; until [ -e {self.folder}/{gate} ]; do sleep 0.02; done; echo ok"}
+
+    def open_gate(self, gate="go"):
+        (self.folder / gate).touch()
+
+    def close(self):
+        for machine in self.machines.values():
+            machine.close()
+        for log in self.folder.glob("*/server.log"):
+            assert "Traceback" not in (text := log.read_text()), text
+
+
+class Worker:
+    def __init__(self, machine, name, settings):
+        self.machine, self.name = machine, name
+        self.process = machine.service("worker", "--name", name, **settings)
+
+    def ready(self):
+        self.url = self.machine.ready(self.process)["url"]
+        # Its lock would let others on this machine see whether it lives, which those on another cannot.
+        if self.machine.env["ATTUNE__DATABASE__URL"].startswith("postgres"):
+            for lock in self.machine.home.glob("run/*/lock"):
+                lock.unlink()
+        return self
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+        threads = os.listdir(f"/proc/{self.process.pid}/task")
+        until(lambda: all(processes.status(thread).get("State", "T").startswith("T") for thread in threads))
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait() == 0
+
+
+def most_at_once(records):
+    spans = [(each["started"], each["finished"]) for each in records if each["started"]]
+    return max(sum(start <= moment < end for start, end in spans) for moment, _ in spans)

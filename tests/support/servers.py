@@ -1,0 +1,177 @@
+"""Real, throwaway PostgreSQL and RabbitMQ servers, on loopback and free ports, that can be killed and restarted."""
+
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import pika
+import psycopg
+
+INSTALL_LINE = "sudo apt-get install postgresql rabbitmq-server"
+
+
+def free_port():
+    """Below the range from which the kernel picks, or a client could take it while its server is down."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := 15000 + secrets.randbelow(15000))):
+            return port
+
+
+class _Server:
+    def __init__(self):
+        # Not /tmp, which may be in memory, where a commit costs nothing.
+        self.folder = Path(tempfile.mkdtemp(prefix="attune-", dir="/var/tmp"))
+        self.port, self.password = free_port(), secrets.token_hex(12)
+        self.process = None
+
+    def __enter__(self):
+        try:
+            self._set_up()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        shutil.rmtree(self.folder)
+
+    @property
+    def is_running(self):
+        return self.process is not None and self.process.poll() is None
+
+    def start(self):
+        """Returns once it answers."""
+        if not self.is_running:
+            with (self.folder / "log").open("ab") as log:
+                self.process = self._spawn(stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+        while not self._answers():
+            if not self.is_running:
+                raise RuntimeError(f"{type(self).__name__} did not start:\n{(self.folder / 'log').read_text()}")
+            time.sleep(0.05)
+
+
+class Postgres(_Server):
+    _numbers = count(1)
+
+    @staticmethod
+    def programs():
+        """The folder of its programs, if it is installed. Debian keeps them off PATH."""
+        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
+        found = shutil.which("initdb") or next(reversed(debian), None)
+        return found and Path(found).resolve().parent
+
+    def url(self, database):
+        return f"postgresql://attune:{self.password}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {(name := f'attune_{next(self._numbers)}')}")
+        return self.url(name)
+
+    def dump(self, url):
+        return subprocess.check_output([self.programs() / "pg_dump", url], text=True)
+
+    def stop(self, how=signal.SIGINT):
+        if self.is_running:
+            self.process.send_signal(how)
+            self.process.wait()
+
+    def kill(self):
+        """With no checkpoint, so the next start recovers as from a crash."""
+        self.stop(signal.SIGQUIT)
+
+    def _set_up(self):
+        # It refuses to run as root.
+        user = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.getuid() == 0 else {}
+        self._options = user | {"cwd": self.folder}
+        (password := self.folder / "password").write_text(self.password)
+        for path in (self.folder, password) if user else ():
+            shutil.chown(path, user["user"])
+        command = [self.programs() / "initdb", "-D", "data", "-U", "attune", "--pwfile", password, "--no-sync"]
+        command += ["--auth", "scram-sha-256", "--encoding", "UTF8", "--locale", "C"]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **self._options)
+
+    def _spawn(self, **options):
+        command = [self.programs() / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        return subprocess.Popen(command, **self._options, **options)
+
+    def _answers(self):
+        with suppress(psycopg.OperationalError), psycopg.connect(self.url("postgres")):
+            return True
+        return False
+
+
+class RabbitMq(_Server):
+    _port_mapper = None
+
+    @staticmethod
+    def program():
+        """What Debian puts on PATH is a wrapper that insists on the system's own user and folders."""
+        path = f"{os.environ['PATH']}:/usr/lib/rabbitmq/bin".replace("/usr/sbin:", "").replace(":/sbin:", ":")
+        return shutil.which("rabbitmq-server", path=path)
+
+    def __init__(self, configuration=""):
+        super().__init__()
+        self._configuration = configuration
+
+    def __exit__(self, *_):
+        super().__exit__()
+        if self._port_mapper:
+            self._port_mapper.kill()
+            self._port_mapper.wait()
+
+    @property
+    def url(self):
+        return f"amqp://attune:{self.password}@127.0.0.1:{self.port}/%2F"
+
+    def connect(self):
+        return pika.BlockingConnection(pika.URLParameters(self.url))
+
+    def stop(self, how=signal.SIGTERM):
+        if self.is_running:
+            os.killpg(self.process.pid, how)
+            self.process.wait()
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def _set_up(self):
+        (self.folder / "rabbitmq.conf").write_text(
+            f"listeners.tcp.default = 127.0.0.1:{self.port}\ndefault_user = attune\ndefault_pass = {self.password}\n"
+            f"{self._configuration}\n"
+        )
+        (self.folder / "plugins").write_text("[].\n")
+        own = {
+            "CONFIG_FILE": self.folder / "rabbitmq.conf",
+            "CONF_ENV_FILE": self.folder / "none",
+            "MNESIA_BASE": self.folder / "data",
+            "LOG_BASE": self.folder / "logs",
+            "ENABLED_PLUGINS_FILE": self.folder / "plugins",
+            "NODENAME": f"attune{self.port}@localhost",
+            "DIST_PORT": free_port(),
+            "SERVER_ADDITIONAL_ERL_ARGS": "-kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none",
+        }
+        self._env = os.environ | {f"RABBITMQ_{name}": str(value) for name, value in own.items()}
+        # With this its script becomes the server, so there is one process to signal and to wait for.
+        self._env["RUNNING_UNDER_SYSTEMD"] = "true"
+        self._env |= {"HOME": str(self.folder), "ERL_EPMD_ADDRESS": "127.0.0.1", "ERL_EPMD_PORT": str(free_port())}
+        # Erlang would otherwise start one as a daemon, and leave it behind.
+        self._port_mapper = subprocess.Popen(["epmd"], env=self._env, start_new_session=True)
+
+    def _spawn(self, **options):
+        return subprocess.Popen([self.program()], env=self._env, cwd=self.folder, **options)
+
+    def _answers(self):
+        with suppress(pika.exceptions.AMQPError), self.connect():
+            return True
+        return False

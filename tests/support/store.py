@@ -1,0 +1,81 @@
+"""The store on a real database, one step at a time: no loop of a scheduler or a worker runs."""
+
+import asyncio
+import json
+
+from attune import config
+from attune.bus import Bus
+from attune.model.caller import Caller
+from attune.model.execution import Report
+from attune.model.worker import Registration
+from attune.packs import archive
+from attune.scheduler.placement import Round
+from attune.scheduler.strategies import Strategy
+from attune.service.facade import Service
+from attune.store import transitions, workers
+from attune.store.database import Database
+
+LIMIT = 2
+_PACK = {
+    "pack.yaml": "ref: demo",
+    "actions/plain.yaml": "{runner_type: shell, code: 'true', retry: {delay: 0}}",
+    "actions/limited.yaml": f"{{runner_type: shell, code: id, retry: {{delay: 0}}, concurrency: {{limit: {LIMIT}}}}}",
+    "actions/each.yaml": "{runner_type: shell, code: 'true', parameters: {x: {}}, concurrency: {limit: 1, by: [x]}}",
+}
+
+
+class Store:
+    def __init__(self, home, url, strategy="least_loaded"):
+        self._runner = asyncio.Runner()
+        self._strategy = Strategy(strategy)
+        self.run(self._open(config.load(None, {"ATTUNE_HOME": str(home), "ATTUNE__DATABASE__URL": url})))
+
+    async def _open(self, settings):
+        self.database = Database(settings, lambda _: None)
+        await self.database.open()
+        self.service = Service(self.database, Bus(), settings)
+        self.caller = Caller("tester", await self.service.environment("default"))
+        files = {name: archive.PackFile(text.encode()) for name, text in _PACK.items()}
+        await self.service.catalog.install(self.caller, archive.build(files), "demo")
+
+    def run(self, work):
+        return self._runner.run(work)
+
+    def read(self, query, *arguments):
+        return self.run(self.database.read(query, *arguments))
+
+    def write(self, change, *arguments, **options):
+        async def written():
+            return await self.database.write(change, *arguments, **options)
+
+        return self.run(written())
+
+    def sql(self, query):
+        return self.read(lambda connection: connection.exec_driver_sql(query).all())
+
+    def submit(self, action="plain", **fields):
+        request = {"action": f"demo.{action}", **fields}
+        return json.loads(self.run(self.service.executions.submit(self.caller, request)))["id"]
+
+    def record(self, number):
+        return json.loads(self.run(self.service.executions.get(self.caller, str(number))))
+
+    def register(self, holder, slots=10, **details):
+        usual = {"name": holder, "runtimes": ["shell", "python"], "labels": {}, "exclusive": False, "temporary": False}
+        place = {"directory": "/nowhere", "worker_type": "Local", "runtime_id": None, "host": "here", "port": None}
+        registration = Registration(incarnation=holder, slots=slots, heartbeat_interval=30, **usual | place | details)
+        return self.write(workers.register, self.caller.environment.id, registration)
+
+    def place(self):
+        while self.write(lambda connection: Round(connection, self._strategy).run()):
+            pass
+
+    def start(self, holder, in_doubt=()):
+        return [row[0] for row in self.write(transitions.start_assigned, holder, holder, in_doubt)]
+
+    def report(self, sender, number, outcome):
+        return self.write(transitions.take_reports, [(sender, Report(number, "u", outcome=outcome))])[0]
+
+    def close(self):
+        self.database.close()
+        self._runner.close()

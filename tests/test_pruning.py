@@ -1,0 +1,62 @@
+"""Pruning by the number and age of records and by the size of files, on both databases."""
+
+import json
+
+from attune.store.tables import execution
+
+RECORDS = 500_000
+
+
+def multiply(cluster, source, copies):
+    """Every hundredth copy has a log."""
+    names = ", ".join(f'"{column.name}"' for column in execution.c if column.name not in ("id", "uuid", "status"))
+    cluster.sql(
+        f"WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {copies})"
+        f" INSERT INTO execution (uuid, {names}) SELECT 'copy-' || n, {names} FROM numbers, execution"
+        f" WHERE id = {source}"
+    )
+    with_logs = "execution WHERE id % 100 = 0"
+    cluster.sql(f"INSERT INTO file SELECT id, 'stdout.log', 1, invoked FROM {with_logs}")
+    cluster.sql(f"INSERT INTO segment SELECT 'actions/' || uuid || '/stdout.log', 0, 1, 'x' FROM {with_logs}")
+
+
+def count(cluster, table):
+    return cluster.sql(f"SELECT count(*) FROM {table}")[0][0]
+
+
+def test_half_a_million_records_go_in_batches_while_work_goes_on(either):
+    server, _ = either.start("w", history__max_records=10)
+    server.first_line(running := server.submit(either.gated()))
+    pending, finished = server.submit({"a.sh": "true"}, on="absent"), server.shell("echo old")
+    multiply(either, finished["id"], RECORDS)
+    pruning, oldest_left = server.machine.start("prune", "--json"), set()
+    request = server.request_for({"a.sh": "true"})
+    while pruning.poll() is None:
+        assert server.call("POST", "/executions", request, wait=190)["status"] == "succeeded"
+        oldest_left.add(either.sql(f"SELECT min(id) FROM execution WHERE id > {finished['id']}")[0][0])
+    assert json.load(pruning.stdout)["records"] >= RECORDS - 10
+    # Executions ran from start to finish at this many different stages of the pruning.
+    assert len(oldest_left) > 20
+    assert [server.get(each)["status"] for each in (running, pending)] == ["running", "pending"]
+    server.call("POST", "/prune")
+    assert (count(either, "execution"), count(either, "file"), count(either, "segment")) == (12, 1, 1)
+
+
+def test_records_past_their_age_go_with_their_files(either):
+    machine = either.machine("server")
+    server = machine.serve(history__retention_days=1, worker__name="w")
+    old, recent = server.shell("echo old"), server.shell("echo recent")
+    either.sql("UPDATE execution SET invoked = '2020', started = '2020', finished = '2020' WHERE id = 1")
+    assert machine.json("prune") == {"records": 1, "artifacts": 0}
+    server.call("GET", f"/executions/{old['id']}", status=404)
+    assert server.file(recent) == b"recent\n" and count(either, "segment") == 1
+    assert [path.name for path in (machine.home / "artifacts/w").iterdir()] == ["execution_2"]
+
+
+def test_the_oldest_files_go_to_keep_within_a_size(either):
+    server = either.machine("server").serve(artifacts__max_size="2500")
+    server.first_line(running := server.submit(either.gated()))
+    records = [server.shell("head -c 1000 /dev/zero") for _ in range(4)]
+    assert server.call("POST", "/prune") == {"records": 0, "artifacts": 2, "more": False}
+    assert [bool(server.get(each)["files"]) for each in (running, *records)] == [True, False, False, True, True]
+    assert "artifacts.max_size" in server.get(records[0])["messages"][-1]["text"]
