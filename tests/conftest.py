@@ -43,7 +43,7 @@ def rabbitmq_of_the_session():
     if not RabbitMq.program():
         lack(f"RabbitMQ is not installed: {INSTALL_LINE}")
     # So short that a test can outlast it.
-    with RabbitMq("consumer_timeout = 500\nchannel_tick_interval = 100") as running:
+    with RabbitMq("-rabbit consumer_timeout 500 -rabbit channel_tick_interval 100") as running:
         yield running
 
 

@@ -1,8 +1,11 @@
 """`attune db`, and who may set up or migrate a database."""
 
+import shutil
+
 from attune import config
 from attune.store import schema, tables
 from attune.store.backend import backend_of
+from support.product import variables
 
 
 def test_several_first_starts_set_up_an_empty_database_once(either):
@@ -31,33 +34,44 @@ def test_a_copy_to_postgres_is_whole_and_names_the_key(machine, postgres):
         test "$SECRET_TOKEN" = "the\tsecret"
     """
     files = {"a.yaml": "parameters: {word: {secret: true}}", "a.sh": script}
+    server = machine.serve()
     machine.cli("pack", "install", machine.pack(files, manifest="config: {password: {secret: true}}"))
-    machine.cli("pack", "config", "demo", machine.write("config.yaml", "password: the-password"))
-    machine.secret("token", "the\tsecret")
-    for encrypt in "false", "true":
-        machine.cli("run", "demo.a", "word=the-secret-word", env={"ATTUNE__ARTIFACTS__ENCRYPT": encrypt})
-    machine.cli("run", "core.echo", "message=queued", "--background")
-    machine.cli("run", "core.noop")
-    machine.sql("DELETE FROM execution WHERE id = 4")
+    server.call("PUT", "/packs/demo/config", {"password": "the-password"})
+    server.call("PUT", "/secrets/token", {"value": "the\tsecret"})
+    request = {"action": "demo.a", "parameters": {"word": "the-secret-word"}}
+    server.call("POST", "/executions", request, wait=190)
+    server.stop()
+    server = machine.serve(artifacts__encrypt=True)
+    for each in (
+        request,
+        {"action": "core.echo", "parameters": {"message": "queued"}, "on": "new"},
+        {"action": "core.noop"},
+    ):
+        server.call("POST", "/executions", each, wait=0 if "on" in each else 190)
+    (
+        machine.sql("DELETE FROM execution_secret WHERE execution_id = 4"),
+        machine.sql("DELETE FROM execution WHERE id = 4"),
+    )
 
     def everything():
-        listings = [
-            machine.json(*each) for each in (["list"], ["pack", "list"], ["secret", "list"], ["pack", "config", "demo"])
-        ]
-        return listings, [machine.cli("files", number, name).raw for number in (1, 2) for name in ("big", "stdout.log")]
+        listings = [server.call("GET", path) for path in ("/executions", "/packs", "/secrets", "/packs/demo/config")]
+        return listings, [server.file({"id": number}, name) for number in (1, 2) for name in ("big", "stdout.log")]
 
     before = everything()
+    server.stop()
     done = machine.cli("db", "copy", "--to", url := postgres.new_database())
     assert f"{machine.home}/encryption.key" in done.stderr and postgres.password not in done.stdout + done.stderr
     assert "is not empty" in machine.refusal("db", "copy", "--to", url)
 
     key = (machine.home / "encryption.key").read_text().strip()
-    machine.env |= {"ATTUNE_HOME": str(machine.folder / "new"), "ATTUNE__DATABASE__URL": url}
-    machine.env["ATTUNE__SECURITY__ENCRYPTION_KEY"] = key
+    shutil.rmtree(machine.home)
+    machine.env |= variables(database__url=url, security__encryption_key=key)
+    server = machine.serve()
     assert everything() == before
-    machine.ready(machine.service("serve", "--port", 0))
-    assert machine.json("wait", 3)["result"] == {"message": "queued"}
-    assert machine.json("rerun", 2)["id"] == 5
+    machine.service("worker", "--name", "new")
+    assert server.wait({"id": 3})["result"] == {"message": "queued"}
+    again = server.call("POST", "/executions/2/rerun", wait=190)
+    assert (again["id"], again["status"]) == (5, "succeeded")
 
 
 def test_a_copy_is_refused_while_a_server_or_a_worker_runs(machine, postgres):

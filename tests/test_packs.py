@@ -152,7 +152,7 @@ def test_two_files_for_one_action_are_refused():
         read({"a.py": "", "a.sh": ""})
 
 
-@pytest.mark.parametrize("text", ["sandbox: true", "concurrency: {limit: 1}"])
+@pytest.mark.parametrize("text", ["sandbox: true", "limits: {memory: 1GiB}"])
 def test_a_protection_that_cannot_be_given_is_never_dropped_silently(server, text):
     request = server.request_for({"a.yaml": text, "a.sh": "true"})
     assert "which this release lacks" in server.call("POST", "/executions", request, status=422)["detail"]

@@ -69,11 +69,6 @@ def test_a_wrong_setting_is_named(machine, text, variables, message):
     assert message in str(refusal.value)
 
 
-def test_a_database_that_this_release_cannot_use_is_refused_without_showing_its_password(machine):
-    message = machine.refusal("list", env={"ATTUNE__DATABASE__URL": "postgresql://u:hunter2@127.0.0.1:1/attune"})
-    assert "SQLite" in message and "hunter2" not in message
-
-
 def test_doctor_reports_what_works_and_what_does_not(machine):
     def findings(**options):
         return {each["check"]: each for each in machine.json("doctor", **options)}

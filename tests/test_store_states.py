@@ -61,6 +61,7 @@ class Transitions(RuleBasedStateMachine):
     def begin(self):
         self.register(2, labelled=False)
         self.submit(["limited", "limited", "limited", "plain"], priority=0, retries=1, labelled=False)
+        self.place(then_start=True)
 
     @rule(slots=st.integers(1, 3), labelled=st.booleans())
     def register(self, slots, labelled):
@@ -106,6 +107,15 @@ class Transitions(RuleBasedStateMachine):
     def report_by_its_worker(self, data, status):
         number = data.draw(st.sampled_from([number for number, each in self.records.items() if each.starter]))
         self.report(self.records[number].starter, number, status)
+
+    @precondition(lambda self: any(each.status == "running" for each in self.records.values()))
+    @rule(data=st.data(), status=st.sampled_from(list(OUTCOMES)))
+    def end_and_go_on(self, data, status):
+        number = data.draw(
+            st.sampled_from([number for number, each in self.records.items() if each.status == "running"])
+        )
+        self.report(self.records[number].starter, number, status)
+        self.place(then_start=True)
 
     @rule(data=st.data())
     def report_by_anyone(self, data):

@@ -1,5 +1,6 @@
 """Real, throwaway PostgreSQL and RabbitMQ servers, on loopback and free ports, that can be killed and restarted."""
 
+import logging
 import os
 import secrets
 import shutil
@@ -16,6 +17,8 @@ import pika
 import psycopg
 
 INSTALL_LINE = "sudo apt-get install postgresql rabbitmq-server"
+
+logging.getLogger("pika").setLevel(logging.CRITICAL)
 
 
 def free_port():
@@ -120,9 +123,9 @@ class RabbitMq(_Server):
         path = f"{os.environ['PATH']}:/usr/lib/rabbitmq/bin".replace("/usr/sbin:", "").replace(":/sbin:", ":")
         return shutil.which("rabbitmq-server", path=path)
 
-    def __init__(self, configuration=""):
+    def __init__(self, options=""):
         super().__init__()
-        self._configuration = configuration
+        self._options = options
 
     def __exit__(self, *_):
         super().__exit__()
@@ -148,7 +151,6 @@ class RabbitMq(_Server):
     def _set_up(self):
         (self.folder / "rabbitmq.conf").write_text(
             f"listeners.tcp.default = 127.0.0.1:{self.port}\ndefault_user = attune\ndefault_pass = {self.password}\n"
-            f"{self._configuration}\n"
         )
         (self.folder / "plugins").write_text("[].\n")
         own = {
@@ -159,7 +161,7 @@ class RabbitMq(_Server):
             "ENABLED_PLUGINS_FILE": self.folder / "plugins",
             "NODENAME": f"attune{self.port}@localhost",
             "DIST_PORT": free_port(),
-            "SERVER_ADDITIONAL_ERL_ARGS": "-kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none",
+            "SERVER_ADDITIONAL_ERL_ARGS": f"-kernel inet_dist_use_interface {{127,0,0,1}} +sbwt none {self._options}",
         }
         self._env = os.environ | {f"RABBITMQ_{name}": str(value) for name, value in own.items()}
         # With this its script becomes the server, so there is one process to signal and to wait for.
