@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench lock
+.PHONY: demo cluster test chaos lint bench lock servers
 
 demo: .venv/.installed
 	@scripts/demo
 
-test: .venv/.installed .venv/.developing
+cluster: .venv/.installed servers
+	@PYTHONPATH=tests exec $(BIN)/python scripts/cluster.py
+
+test: .venv/.installed .venv/.developing servers
 	@scripts/system-packages node:nodejs git:git
 	$(BIN)/pytest -n auto
+
+chaos: .venv/.installed .venv/.developing servers
+	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
 
 lint: .venv/.installed .venv/.developing
 	$(BIN)/ruff check .
@@ -16,15 +22,20 @@ lint: .venv/.installed .venv/.developing
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: .venv/.installed
-	$(BIN)/python benchmarks/throughput.py
-	$(BIN)/python benchmarks/cold_start.py
-	$(BIN)/python benchmarks/masking.py
-	$(BIN)/python benchmarks/secrets_in_scope.py
+BENCHMARKS ?= throughput cold_start masking secrets_in_scope cluster_rate deep_queue idle_worker
+
+bench: .venv/.installed .tools/peers/.installed servers
+	@status=0; for name in $(BENCHMARKS); do \
+		echo "== $$name"; PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || status=1; \
+	done; exit $$status
 
 lock: .venv/.installed .venv/.developing
 	$(BIN)/uv pip compile -q pyproject.toml --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements-dev.txt
+
+servers:
+	@scripts/system-packages 'initdb|/usr/lib/postgresql/*/bin/initdb:postgresql' \
+		'rabbitmq-server|/usr/lib/rabbitmq/bin/rabbitmq-server:rabbitmq-server'
 
 $(BIN)/pip:
 	@PYTHON="$(PYTHON)" scripts/make-venv
@@ -38,4 +49,10 @@ $(BIN)/pip:
 .venv/.developing: requirements-dev.txt | .venv/.installed
 	@echo "Installing the development tools into .venv"
 	@$(BIN)/pip install -q --disable-pip-version-check -r requirements-dev.txt
+	@touch $@
+
+.tools/peers/.installed: benchmarks/peers/requirements.txt | .venv/.developing
+	@echo "Installing the peers into .tools/peers"
+	@$(BIN)/uv venv -q --clear --python $(BIN)/python .tools/peers
+	@$(BIN)/pip --python .tools/peers/bin/python install -q --disable-pip-version-check -r $<
 	@touch $@

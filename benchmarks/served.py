@@ -1,4 +1,4 @@
-"""A real `attune serve` with default settings, and the rate at which it runs an action that adds two numbers."""
+"""Real services with default settings, and the rate at which they run an action that adds two numbers."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -14,32 +14,39 @@ import httpx2
 
 ADD = "def run(x, y):\n    return x + y\n"
 SLOTS = 10
+WORKER = "bench"
 ATTUNE = [sys.executable, "-m", "attune"]
 
 
 @contextmanager
-def serving(packs):
-    """`packs` has the files of each pack's actions/, by the pack's ref. Gives a client of the API."""
+def serving(packs, database=None, broker=None):
+    """`packs` has the files of each pack's actions/, by the pack's ref. Gives a client of the API.
+
+    With a `database`, the worker is a service of its own, whose process is the client's `worker`.
+    """
     # Not /tmp, which may be in memory, where a commit costs nothing.
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, ExitStack() as stack:
         env = {name: value for name, value in os.environ.items() if not name.startswith("ATTUNE")}
-        env["ATTUNE_HOME"] = f"{folder}/home"
+        env |= {"ATTUNE_HOME": f"{folder}/home", "ATTUNE__WORKER__NAME": WORKER}
+        env |= {"ATTUNE__DATABASE__URL": database or "", "ATTUNE__MESSAGE_QUEUE__URL": broker or ""}
+
+        def start(*arguments):
+            options = {"env": env, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            process = stack.enter_context(subprocess.Popen([*ATTUNE, *arguments, "--json"], **options))
+            stack.callback(process.terminate)
+            return process, json.loads(process.stdout.readline())
+
         for ref, files in packs.items():
             (actions := Path(folder, ref, "actions")).mkdir(parents=True)
             actions.with_name("pack.yaml").write_text(f"ref: {ref}\n")
             for name, text in files.items():
                 (actions / name).write_text(text)
             subprocess.run([*ATTUNE, "pack", "install", actions.parent], env=env, check=True, capture_output=True)
-        command = [*ATTUNE, "serve", "--port", "0", "--json"]
-        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
-            try:
-                ready = json.loads(server.stdout.readline())
-                headers = {"Authorization": f"Bearer {Path(ready['token_file']).read_text().strip()}"}
-                url = f"{ready['url']}/api/v1"
-                with httpx2.Client(base_url=url, headers=headers, timeout=660, trust_env=False) as api:
-                    yield api
-            finally:
-                server.terminate()
+        _, ready = start("serve", "--port", "0", *["--no-worker"] * bool(database))
+        headers = {"Authorization": f"Bearer {Path(ready['token_file']).read_text().strip()}"}
+        with httpx2.Client(base_url=f"{ready['url']}/api/v1", headers=headers, timeout=660, trust_env=False) as api:
+            api.worker = database and start("worker")[0]
+            yield api
 
 
 def submit(api, requests):
@@ -50,26 +57,41 @@ def submit(api, requests):
     return ids
 
 
-def rates_of_adding(api, action, count):
-    """The worker's rate, and the rate with the time that submitting took counted in."""
-    # These hold every slot until the queue is full.
-    gate = submit(api, [{"action": "core.sleep", "parameters": {"seconds": 200}}] * SLOTS)
-    requests = [{"action": action, "parameters": {"x": number, "y": 1}} for number in range(count)]
-    began = time.perf_counter()
-    ids = submit(api, requests)
-    submitting = time.perf_counter() - began
-    for number in gate:
-        api.post(f"/executions/{number}/cancel").raise_for_status()
+def additions(action, count):
+    return [{"action": action, "parameters": {"x": number, "y": 1}} for number in range(count)]
+
+
+def await_all(api, ids):
     api.get(f"/executions/{ids[-1]}", params={"wait": 600}).raise_for_status()
     for record in api.get("/executions", params={"finished": False}).json()["items"]:
         api.get(f"/executions/{record['id']}", params={"wait": 600})
 
+
+def checked_sums(api, ids):
+    """The records of `additions`, once each has been seen to be right."""
     records, cursor = [], ids[-1] + 1
-    while len(records) < count:
-        page = api.get("/executions", params={"limit": min(1000, count - len(records)), "cursor": cursor}).json()
+    while len(records) < len(ids):
+        page = api.get("/executions", params={"limit": min(1000, len(ids) - len(records)), "cursor": cursor}).json()
         records, cursor = records + page["items"], page["next"]
     outcomes = [(each["status"], each["result"]) for each in reversed(records)]
-    assert outcomes == [("succeeded", number + 1) for number in range(count)]
+    assert outcomes == [("succeeded", number + 1) for number in range(len(ids))]
+    return records
+
+
+def seconds_of_running(records):
     first, last = min(each["started"] for each in records), max(each["finished"] for each in records)
-    running = (datetime.fromisoformat(last) - datetime.fromisoformat(first)).total_seconds()
+    return (datetime.fromisoformat(last) - datetime.fromisoformat(first)).total_seconds()
+
+
+def rates_of_adding(api, action, count):
+    """The worker's rate, and the rate with the time that submitting took counted in."""
+    # These hold every slot until the queue is full.
+    gate = submit(api, [{"action": "core.sleep", "parameters": {"seconds": 200}}] * SLOTS)
+    requests, began = additions(action, count), time.perf_counter()
+    ids = submit(api, requests)
+    submitting = time.perf_counter() - began
+    for number in gate:
+        api.post(f"/executions/{number}/cancel").raise_for_status()
+    await_all(api, ids)
+    running = seconds_of_running(checked_sums(api, ids))
     return count / running, count / (running + submitting)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from itertools import accumulate
 
 from support import processes
 from support.product import Machine, Server, until, variables
@@ -14,6 +15,7 @@ class Cluster:
     def __init__(self, folder, database_url, broker_url=None):
         self.folder = folder
         self.env = variables(database__url=database_url, message_queue__url=broker_url, security__encryption_key=KEY)
+        self.prefix = []
         self.machines = {}
 
     def machine(self, name):
@@ -21,6 +23,7 @@ class Cluster:
             (self.folder / name).mkdir()
             self.machines[name] = Machine(self.folder / name)
             self.machines[name].env |= self.env
+            self.machines[name].prefix = self.prefix
         return self.machines[name]
 
     def sql(self, statement):
@@ -82,5 +85,6 @@ class Worker:
 
 
 def most_at_once(records):
-    spans = [(each["started"], each["finished"]) for each in records if each["started"]]
-    return max(sum(start <= moment < end for start, end in spans) for moment, _ in spans)
+    started = [each for each in records if each["started"]]
+    steps = [(each["started"], 1) for each in started] + [(each["finished"] or "never", -1) for each in started]
+    return max(accumulate(step for _, step in sorted(steps)), default=0)

@@ -30,9 +30,9 @@ def parent(pid):
     return int(status(pid).get("PPid", 0))
 
 
-def survivors(record):
-    marker = f"ATTUNE_EXECUTION_UUID={record['uuid']}".encode()
-    return [pid for pid in _all() if marker in _read(pid, "environ")]
+def survivors(*records):
+    markers = {f"ATTUNE_EXECUTION_UUID={record['uuid']}".encode() for record in records}
+    return [pid for pid in _all() if markers.intersection(_read(pid, "environ").split(b"\0"))]
 
 
 def below(ancestor):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, LargeBinary, bindparam, cast, delete, select
 
 from attune.model.execution import Report
-from attune.store.prepared import Prepared, upsert
+from attune.store.prepared import Prepared, among, upsert
 from attune.store.tables import AnyRow, file, segment
 from attune.store.transaction import moment
 
@@ -15,9 +15,9 @@ _SEALED_FORMAT = 2
 # A piece that is sent again starts at the same offset, and may have grown since.
 _ADD_SEGMENT = upsert("segment", ("path", "offset"), "data", keeping=["format"])
 _SET_SIZE = upsert("file", ("execution_id", "name"), "size", keeping=["stored"])
-_SIZES = (
+_SIZES = Prepared(
     select(file.c.execution_id, file.c.name, file.c.size)
-    .where(file.c.execution_id.in_(bindparam("ids", expanding=True)), file.c.size.is_not(None))
+    .where(among(file.c.execution_id), file.c.size.is_not(None))
     .order_by(file.c.execution_id, file.c.name)
 )
 _of_path = segment.c.path == bindparam("path")
@@ -73,7 +73,7 @@ def append(connection: Connection, reports: list[Report]) -> None:
 
 def sizes(connection: Connection, ids: list[int]) -> dict[int, dict[str, int]]:
     found: dict[int, dict[str, int]] = {}
-    for execution_id, name, size in connection.execute(_SIZES, {"ids": ids}) if ids else ():
+    for execution_id, name, size in _SIZES.rows(connection, ids=str(ids)) if ids else ():
         found.setdefault(execution_id, {})[name] = size
     return found
 
@@ -83,6 +83,7 @@ def segments(connection: Connection, uuid: str, name: str, start: int, end: int)
     return connection.execute(_FROM_OFFSET, {"path": _path(uuid, name), "start": start, "end": end}).all()
 
 
+_REMOVE_FILES = Prepared(delete(file).where(among(file.c.execution_id)).returning(file.c.execution_id))
 _REMOVE_SEGMENTS = Prepared(
     delete(segment).where(segment.c.path > bindparam("low"), segment.c.path < bindparam("high"))
 )
@@ -90,8 +91,7 @@ _REMOVE_SEGMENTS = Prepared(
 
 def remove(connection: Connection, uuids: dict[int, str]) -> set[int]:
     """All files of these executions, which are given by ID. Returns those that had any."""
-    statement = delete(file).where(file.c.execution_id.in_(uuids)).returning(file.c.execution_id)
-    if ids := set(connection.execute(statement).scalars()):
+    if ids := {number for (number,) in _REMOVE_FILES.rows(connection, ids=str(list(uuids)))}:
         # "0" is the character after "/".
         ranges = [{"low": _path(uuids[number], ""), "high": f"actions/{uuids[number]}0"} for number in ids]
         _REMOVE_SEGMENTS.change(connection, *ranges)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, delete, func, select
 
 from attune.store import files
+from attune.store.prepared import Prepared, among
 from attune.store.tables import AnyRow, execution, execution_secret, file, unannounced
 
 c = execution.c
@@ -51,10 +52,17 @@ def oldest(connection: Connection, after: int, count: int) -> Sequence[AnyRow]:
     return connection.execute(query).all()
 
 
+_LOCK = Prepared(select(c.id).where(among(c.id)).with_for_update())
+_DELETIONS = [
+    Prepared(delete(column.table).where(among(column)))
+    for column in (execution_secret.c.execution_id, unannounced.c.execution_id, c.id)
+]
+
+
 def delete_records(connection: Connection, uuids: dict[int, str]) -> int:
     """By ID. Their files and secrets go with them. Returns how many there still were."""
-    ids = list(connection.execute(select(c.id).where(c.id.in_(uuids)).with_for_update()).scalars())
+    ids = [number for (number,) in _LOCK.rows(connection, ids=str(list(uuids)))]
     files.remove(connection, {number: uuids[number] for number in ids})
-    for column in execution_secret.c.execution_id, unannounced.c.execution_id, c.id:
-        connection.execute(delete(column.table).where(column.in_(ids)))
+    for deletion in _DELETIONS:
+        deletion.change(connection, {"ids": str(ids)})
     return len(ids)

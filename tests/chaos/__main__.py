@@ -1,0 +1,32 @@
+"""The long fault run, for `make chaos`."""
+
+import argparse
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from chaos.checker import violations
+from chaos.run import FaultRun
+from chaos.unguarded import GUARDS
+from support.servers import Postgres, RabbitMq
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--executions", type=int, default=5000)
+parser.add_argument("--faults", type=int, default=42)
+parser.add_argument("--without", action="append", default=[], choices=GUARDS, help="Take out a guard.")
+options = parser.parse_args()
+
+folder = Path(tempfile.mkdtemp(prefix="attune-chaos-"))
+print(f"Seed {options.seed}. The services' homes and logs are in {folder}", flush=True)
+with Postgres() as postgres, RabbitMq() as rabbitmq:
+    run = FaultRun(folder, postgres, rabbitmq, options.without)
+    evidence = run.run(options.seed, options.executions, options.faults)
+
+statuses = Counter(each["status"] for each in evidence.records if not each["retry_of"])
+landed, succeeded, found = run.landed.total(), statuses["succeeded"] / options.executions, violations(evidence)
+print(f"{landed} of {options.faults} faults landed on executions in flight (target: 30): {dict(run.landed)}")
+print(f"{succeeded:.1%} succeeded at the first attempt (target: 90%): {dict(statuses)}")
+print("\n".join(f"VIOLATION, {kind}: {cases}" for kind, cases in found.items()) or "No violation.")
+sys.exit(bool(found) or landed < 30 or succeeded < 0.9)

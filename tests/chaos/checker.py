@@ -1,0 +1,55 @@
+"""Compares what the actions themselves wrote, and what the broker carried, with the records."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from support.cluster import most_at_once
+
+LIMIT = 2
+SLOTS = 4
+
+
+@dataclass
+class Evidence:
+    accepted: list
+    """The UUID that each request was answered with."""
+    records: list
+    journal: list
+    """(word, UUID): each action appends `began`, then `ended`, and `crowded` if it finds its limit used up."""
+    events: list
+    """(UUID, status) of each final event."""
+    survivors: list
+
+
+def violations(evidence):
+    """By kind, with examples. Empty if all is well."""
+    records = {each["uuid"]: each for each in evidence.records}
+    began, ended, crowded = (
+        Counter(uuid for word, uuid in evidence.journal if word == wanted) for wanted in ("began", "ended", "crowded")
+    )
+    originals = {uuid for uuid, each in records.items() if not each["retry_of"]}
+    limited = [each for each in evidence.records if each["action"] == "chaos.limited"]
+    workers = {each["worker"] for each in evidence.records} - {None}
+    final = {(uuid, each["status"]) for uuid, each in records.items()}
+    found = {
+        "lost": set(evidence.accepted) - set(records),
+        "recorded twice": originals - set(evidence.accepted),
+        "started twice": [uuid for uuid, times in began.items() if times > 1],
+        "ran unrecorded": [uuid for uuid in began if not records.get(uuid, {}).get("started")],
+        "unfinished": [uuid for uuid, each in records.items() if not each["finished"]],
+        "succeeded without having run": [
+            uuid
+            for uuid, each in records.items()
+            if each["status"] == "succeeded" and not (began[uuid] and ended[uuid] and each["result"] == [uuid])
+        ],
+        "limit exceeded": [*crowded, *["by the records"] * (most_at_once(limited) > LIMIT)],
+        "slots exceeded": [
+            name
+            for name in workers
+            if most_at_once([each for each in records.values() if each["worker"] == name]) > SLOTS
+        ],
+        "process left": evidence.survivors,
+        "no final event": final - set(evidence.events),
+        "false event": set(evidence.events) - final,
+    }
+    return {kind: sorted(cases)[:3] for kind, cases in found.items() if cases}

@@ -1,0 +1,145 @@
+"""Three workers and two servers run the workload, while they and what they rest on are killed, paused and restarted.
+
+The seed fixes the requests and the faults. Where in an execution each fault lands is up to the machine.
+"""
+
+import json
+import random
+import signal
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psycopg
+
+from chaos import workload
+from chaos.checker import SLOTS, Evidence
+from support import processes
+from support.cluster import Cluster
+from support.product import until
+
+WORKERS, SERVERS = ("w1", "w2", "w3"), ("server", "standby")
+FAULTS = {
+    "kill a worker": WORKERS,
+    "pause a worker": WORKERS,
+    "terminate a worker": WORKERS,
+    "kill a server": SERVERS,
+    "pause a server": SERVERS,
+    "restart the database": ["database"],
+    "restart the broker": ["broker"],
+}
+_SETTINGS = {"worker__heartbeat_interval": 1, "worker__max_concurrent_tasks": SLOTS, "worker__shutdown_grace": 0.1}
+_AUDIT = "chaos.audit"
+# If nothing finishes for this long, what is left goes to the checker as it is.
+_STUCK_SECONDS = 60
+
+
+class FaultRun:
+    def __init__(self, folder, postgres, rabbitmq, without=()):
+        self.landed = Counter()
+        """The faults that struck while an execution was running: for a worker's, on that worker."""
+        self._postgres, self._rabbitmq = postgres, rabbitmq
+        self._cluster = Cluster(folder, postgres.new_database(), rabbitmq.url)
+        if without:
+            self._cluster.prefix += [sys.executable, Path(__file__).with_name("unguarded.py"), ",".join(without)]
+
+    def run(self, seed, executions, faults, kinds=tuple(FAULTS)):
+        chance = random.Random(seed)
+        with closing(self._cluster) as cluster:
+            self._start()
+            submitter = workload.Submitter(self._servers, workload.requests(chance, executions, cluster.folder))
+            submitter.start()
+            share, outages = executions // (faults + 1), {}
+            plan = [kind for _ in range(faults) for kind in chance.sample(kinds, len(kinds))][:faults]
+            with ThreadPoolExecutor(len(FAULTS)) as pool:
+                for number, kind in enumerate(plan, 1):
+                    # Faults overlap, but each victim is whole again before its next.
+                    if (victim := chance.choice(FAULTS[kind])) in outages:
+                        outages[victim].result()
+                    submitter.allowed.release(share)
+                    in_flight = self._await_work(victim, submitter, number * share)
+                    outages[victim] = pool.submit(
+                        self._strike, kind, victim, chance.uniform(0.2, 5), chance.random() < 0.5
+                    )
+                    self.landed[kind] += in_flight
+                for outage in outages.values():
+                    outage.result()
+            submitter.allowed.release(executions)
+            submitter.join()
+            self._await_the_end()
+            return self._evidence(submitter.accepted)
+
+    def _start(self):
+        with closing(self._rabbitmq.connect()) as connection:
+            (channel := connection.channel()).exchange_declare("attune.executions", "topic", durable=True)
+            channel.queue_declare(_AUDIT, durable=True)
+            for ending in "succeeded", "failed":
+                channel.queue_bind(_AUDIT, "attune.executions", f"execution.status.{ending}")
+        server, *workers = self._cluster.start(*WORKERS, **_SETTINGS)
+        self._workers = dict(zip(WORKERS, workers, strict=True))
+        self._servers = dict(zip(SERVERS, (server, self._cluster.serve(SERVERS[1])), strict=True))
+        server.machine.cli("pack", "install", server.machine.pack(workload.PACK, "chaos"))
+
+    def _await_work(self, victim, submitter, allowed):
+        """Until the earlier shares are done and this one is under way. False if all was done first."""
+        on_victim = f"AND worker = '{victim}'" if victim in WORKERS else ""
+        query = f"SELECT count(*) FILTER (WHERE status = 'running' {on_victim}), count(*) FROM execution"
+        query += " WHERE finished IS NULL"
+        before = len(submitter.accepted)
+        while True:
+            accepted = len(submitter.accepted)
+            with suppress(psycopg.OperationalError):
+                ((running, unfinished),) = self._cluster.sql(query)
+                if running and accepted > (before + allowed) // 2 and unfinished < 100:
+                    return True
+                if accepted == allowed and not unfinished:
+                    return False
+            time.sleep(0.05)
+
+    def _strike(self, kind, victim, seconds, violently):
+        if victim in ("database", "broker"):
+            service = self._postgres if victim == "database" else self._rabbitmq
+            (service.kill if violently else service.stop)()
+            time.sleep(seconds / 2)
+            return service.start()
+        process = (self._workers | self._servers)[victim].process
+        if kind.startswith("pause"):
+            process.send_signal(signal.SIGSTOP)
+            time.sleep(seconds * (3 if violently else 1))
+            return process.send_signal(signal.SIGCONT)
+        (process.kill if kind.startswith("kill") else process.terminate)()
+        process.wait()
+        time.sleep(seconds / 2)
+        if victim in WORKERS:
+            self._workers[victim] = self._cluster.work(victim, **_SETTINGS)
+        else:
+            self._servers[victim] = self._cluster.serve(victim)
+        return None
+
+    def _await_the_end(self):
+        query = "SELECT (SELECT count(*) FROM execution WHERE finished IS NULL), (SELECT count(*) FROM unannounced)"
+        last, since = None, time.monotonic()
+        while (left := self._cluster.sql(query)) != [(0, 0)] and time.monotonic() - since < _STUCK_SECONDS:
+            last, since = left, since if left == last else time.monotonic()
+            time.sleep(0.1)
+        # A worker that was given up may still be stopping what it ran.
+        beat = "SELECT min(last_heartbeat) FROM worker"
+        ((newest,),) = self._cluster.sql(beat.replace("min", "max"))
+        until(lambda: self._cluster.sql(beat)[0][0] > newest)
+
+    def _evidence(self, accepted):
+        records, page = [], {"next": 1 << 62}
+        while page["next"]:
+            page = self._servers["server"].call("GET", "/executions", limit=1000, cursor=page["next"])
+            records += page["items"]
+        with closing(self._rabbitmq.connect()) as connection:
+            waiting = (channel := connection.channel()).queue_declare(_AUDIT, durable=True).method.message_count
+            deliveries = channel.consume(_AUDIT, auto_ack=True)
+            payloads = [json.loads(next(deliveries)[2])["payload"] for _ in range(waiting)]
+            channel.queue_delete(_AUDIT)
+        journal = [tuple(line.split()) for line in (self._cluster.folder / "journal").read_text().splitlines()]
+        events = [(each["uuid"], each["status"]) for each in payloads]
+        return Evidence(accepted, records, journal, events, processes.survivors(*records))
