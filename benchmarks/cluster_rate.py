@@ -33,8 +33,11 @@ def celery(database, broker):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         client = stack.enter_context(subprocess.Popen([PEERS_PYTHON, "celery_adding.py"], **options, **pipes))
         client.stdout.readline()
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         command = [PEERS_PYTHON, "-m", "celery", "--quiet", "--app", "celery_adding", "worker", "--concurrency", "4"]
-        stack.callback(stack.enter_context(subprocess.Popen([*command, "--loglevel", "ERROR"], **options)).terminate)
+        stack.callback(
+            stack.enter_context(subprocess.Popen([*command, "--loglevel", "ERROR"], **options, **quiet)).terminate
+        )
 
         def rate(count):
             print(count, file=client.stdin, flush=True)

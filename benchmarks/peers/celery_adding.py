@@ -1,10 +1,12 @@
-"""Celery's side, in the peers' own environment: its task, and a client that times as many as each line of stdin says."""
+"""Celery's side, in the peers' own environment: its task, and a client that times as many as stdin says."""
 
+import json
 import os
 import subprocess
 import sys
 import time
 
+import psycopg
 from celery import Celery, group
 
 application = Celery(
@@ -14,8 +16,6 @@ application.conf.update(
     task_acks_late=True,
     task_reject_on_worker_lost=True,
     broker_transport_options={"confirm_publish": True},
-    # Pooled connections, which its default is not.
-    database_engine_options={"pool_size": 2},
 )
 
 
@@ -30,12 +30,15 @@ if __name__ == "__main__":
     # Its processes would otherwise race to create the tables.
     application.AsyncResult("none").ready()
     print("ready", flush=True)
+    # Its own `get` opens a connection for each look, which would take its workers' processor time.
+    database = psycopg.connect(os.environ["DATABASE"], autocommit=True)
     for count in map(int, sys.stdin):
+        database.execute("TRUNCATE celery_taskmeta")
         began = time.perf_counter()
         results = group(add.s(number, 1) for number in range(count)).delay().results
-        # Looking at each as it comes would take the workers' processor time.
-        for result in results[:-17:-1]:
-            result.get(interval=0.05)
+        while database.execute("SELECT count(*) FROM celery_taskmeta").fetchone()[0] < count:
+            time.sleep(0.02)
         seconds = time.perf_counter() - began
-        assert [each.get() for each in results] == list(range(1, count + 1))
+        stored = dict(database.execute("SELECT task_id, result FROM celery_taskmeta"))
+        assert [json.loads(stored[each.id]) for each in results] == list(range(1, count + 1))
         print(count / seconds, flush=True)

@@ -17,6 +17,7 @@ from attune.scheduler import timers
 from attune.scheduler.leader import Scheduler
 from attune.scheduler.leftovers import Announce, announce_leftovers
 from attune.scheduler.recovery import Recovery
+from attune.scheduler.refill import refill
 from attune.scheduler.upkeep import Upkeep
 from attune.service.facade import Service
 from attune.service.reservation import Reservation
@@ -93,6 +94,8 @@ class Assembly:
                 self.tasks.start(timers.keep_time(self._database, self._wakeups))
                 if link or self._role.kind == "server":
                     self._schedule(stack, link, announce)
+            elif link and self.worker:
+                self._database.sequel = partial(refill, self.worker.incarnation, link.start_own_share)
             if self._broker:
                 await self._broker.tried.wait()
             await self._start_worker(stack)

@@ -79,7 +79,7 @@ class DirectLink:
             self._heard_of += news.assigned.get(self._holder, ())
 
     def start_own_share(self, connection: Connection) -> None:
-        """Of what the scheduler of this process has just placed."""
+        """Of what this transaction has just placed."""
         if self._begin and (ids := write_of(connection).news.assigned.pop(self._holder, None)):
             self._loop.call_soon_threadsafe(self._heard_of.extend, ids)
             self._start(connection)

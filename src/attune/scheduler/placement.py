@@ -21,7 +21,9 @@ _LARGEST_READ = 1000
 class Round:
     """Within a transaction that holds the lease."""
 
-    def __init__(self, connection: Connection, strategy: Strategy) -> None:
+    def __init__(self, connection: Connection, strategy: Strategy, only: str | None = None) -> None:
+        """With `only`, it stops at the first execution that any other incarnation could be given."""
+        self._only = only
         self._connection = connection
         self._strategy = strategy
         strategy.forget_all_but(living := workers.incarnations(connection))
@@ -34,10 +36,13 @@ class Round:
         """Returns whether another round would do more."""
         if not self._workers:
             return False
+        cut_short = False
         for waiting, lane, suited in heapq.merge(*map(self._front_of, queue.lanes(self._connection))):
             if self._is_full(waiting.limit_key, waiting.limit_size):
                 self._put_aside(waiting, lane)
             elif free := [each for each in suited if each.load < each.slots]:
+                if cut_short := bool(self._only) and any(each.id != self._only for each in free):
+                    break
                 self._give(waiting, self._strategy.choose(free, waiting.pack_digest))
         for name, ids in self._set_aside.items():
             queue.move(self._connection, name, ids)
@@ -45,7 +50,7 @@ class Round:
             queue.assign(self._connection, holder, ids)
             if not (worker := self._workers[holder]).temporary:
                 write_of(self._connection).news.scheduled[worker.worker_id] = ids
-        return self._room_aside <= 0
+        return cut_short or self._room_aside <= 0
 
     def _front_of(self, lane: Lane) -> Iterator[tuple[Waiting, Lane, list[Incarnation]]]:
         """It reads on only while the lane can be served."""

@@ -3,7 +3,7 @@
 On SQLite all writes take turns anyway, and whoever has work to place does so.
 """
 
-from sqlalchemy import Connection, bindparam, or_, select, update
+from sqlalchemy import Connection, bindparam, or_, select, text, update
 
 from attune.store.prepared import Prepared
 from attune.store.tables import lease
@@ -12,11 +12,19 @@ from attune.store.transaction import is_postgres, moment
 SECONDS = 5
 
 _OURS_OR_EXPIRED = or_(lease.c.holder == bindparam("me"), lease.c.expires < bindparam("now"))
+_RENEW = update(lease).values(holder=bindparam("me"), expires=bindparam("until"))
+_KEEP = Prepared(_RENEW.where(lease.c.holder == bindparam("me")))
 # A server that is frozen with the lock in its hand must not hold up the writes of the one that is standing by.
 _TAKE = Prepared(
-    update(lease)
-    .where(lease.c.id.in_(select(lease.c.id).where(_OURS_OR_EXPIRED).with_for_update(skip_locked=True).correlate(None)))
-    .values(holder=bindparam("me"), expires=bindparam("until"))
+    _RENEW.where(
+        lease.c.id.in_(select(lease.c.id).where(_OURS_OR_EXPIRED).with_for_update(skip_locked=True).correlate(None))
+    )
+)
+# The scheduler waits for a borrower, so one that freezes or is cut off must lose the lock soon.
+_BORROW = Prepared(
+    text("""
+        SELECT set_config('idle_in_transaction_session_timeout', '2s', true)
+        FROM (SELECT 1 FROM lease WHERE expires > :now FOR UPDATE SKIP LOCKED) AS held""")
 )
 _EXPIRES = Prepared(select(lease.c.expires))
 
@@ -25,7 +33,13 @@ def take(connection: Connection, me: str) -> bool:
     """Or renews it. True if this transaction may schedule."""
     if not is_postgres(connection):
         return True
-    return bool(_TAKE.change(connection, {"me": me, "now": moment(connection), "until": moment(connection, SECONDS)}))
+    values = {"me": me, "now": moment(connection), "until": moment(connection, SECONDS)}
+    return bool(_KEEP.change(connection, values) or _TAKE.change(connection, values))
+
+
+def borrow(connection: Connection) -> bool:
+    """For one transaction, if a scheduler holds it and is not using it just now."""
+    return bool(_BORROW.rows(connection, now=moment(connection)))
 
 
 def give_up(connection: Connection, me: str) -> None:
