@@ -4,10 +4,12 @@ import base64
 import html
 import json
 import shlex
+import subprocess
 from itertools import pairwise
 from urllib.parse import quote, quote_plus
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -38,12 +40,15 @@ def cut(data, places):
 def secrets_and_output(draw):
     # So few letters that secrets overlap, nest and almost occur.
     text = st.text("ab/\né", min_size=6, max_size=9) | st.text(min_size=6, max_size=80)
+    text |= st.builds(
+        lambda part, end: part * 50 + end, st.text("ab/", min_size=6, max_size=7), st.text("ab", max_size=2)
+    )
     secrets = draw(st.lists(text.filter(lambda each: "*" not in each), min_size=1, max_size=3))
     secret = st.sampled_from(secrets).map(str.encode)
     in_base64 = st.builds(lambda before, data: base64.encodebytes(before + data), st.binary(max_size=60), secret)
     piece = st.one_of(
         secret,
-        st.builds(lambda data, length: data[:length], secret, st.integers(1, 12)),
+        st.builds(lambda data, length: data[:length], secret, st.integers(1, 12) | st.integers(250, 300)),
         st.text("ab/\r\né", max_size=6).map(str.encode),
         st.binary(max_size=6),
         in_base64,
@@ -166,3 +171,17 @@ def test_no_part_of_a_secret_outlives_a_cut(before):
 def test_a_result_stays_json_of_the_same_shape(result, masked):
     mask = masker("hunter2-secret", "12345678", AWKWARD, '{"pin": 1}')
     assert json.loads(mask.json(jsontext.dump(result), result)) == masked
+
+
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+@pytest.mark.parametrize("secret", ['qqq $x "`qqq\\ qqq', "qqq's qqq\tqqq", "qqq é;qqq", "#qqq:~qqq"])
+def test_a_secret_is_masked_however_bash_quotes_it(secret, locale):
+    script = 'export -p | grep VALUE; set | grep ^VALUE; printf "%q\\n" "$VALUE"; echo "${VALUE@Q}"; set -x; : "$VALUE"'
+    printed = subprocess.check_output(
+        ["bash", "-c", script], env={"VALUE": secret, "LC_ALL": locale}, stderr=subprocess.STDOUT
+    )
+    assert printed.count(b"qqq") >= 10 and b"qqq" not in through(masker(secret), printed)
+
+
+def test_a_secret_is_masked_in_the_single_quotes_of_yaml():
+    assert through(masker(secret := "'qqq': qqq"), yaml.dump({"a": secret}).encode()) == b"a: '********'\n"

@@ -157,3 +157,37 @@ def test_a_lost_key_can_be_given_up_and_taken_back(machine):
     lost.replace(machine.home / "encryption.key")
     machine.cli("secret", "rotate", "--old-key-lost")
     assert_whole(machine.serve())
+
+
+def kill_after_the_switch(machine):
+    script = DYING.replace("main()", "rotation.Rotation._next_batch = lambda *_: os._exit(9)\nmain()")
+    command = [sys.executable, "-c", script, "0", "secret", "rotate"]
+    assert subprocess.run(command, env=machine.env, input=NEW.encode(), capture_output=True).returncode == 9
+
+
+def test_giving_the_same_new_key_again_finishes_a_killed_rotation(machine):
+    machine.env[KEY] = OLD
+    machine.secret("token", "a-secret")
+    kill_after_the_switch(machine)
+    machine.cli("secret", "rotate", stdin=NEW.encode(), env={KEY: NEW})
+    assert_only_under(machine, NEW)
+
+
+def test_a_key_that_was_given_up_in_the_middle_of_a_rotation_brings_back_all_when_it_turns_up(machine):
+    machine.env[KEY] = OLD
+    fill(machine)
+    kill_after_the_switch(machine)
+    for key in "a-third-key-of-fair-length", NEW:
+        machine.env[KEY] = key
+        machine.cli("secret", "rotate", "--old-key-lost")
+    assert_whole(machine.serve())
+
+
+def test_a_key_file_that_is_a_link_stays_one(machine):
+    machine.secret("token", "a-secret")
+    kept = (link := machine.home / "encryption.key").rename(machine.folder / "kept.key")
+    link.symlink_to(kept)
+    before = kept.read_text()
+    machine.cli("secret", "rotate")
+    assert link.is_symlink() and kept.read_text() != before
+    assert_only_under(machine, kept.read_text().strip())

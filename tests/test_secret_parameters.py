@@ -133,3 +133,28 @@ def test_a_secret_default_is_warned_of_hidden_and_used(machine):
     record = machine.json("run", "demo.login")
     assert record["result"]["reversed"] == PASSWORD[::-1]
     assert PASSWORD not in str([record, machine.json("action", "show", "demo.login"), machine.json("action", "list")])
+
+
+def test_a_mask_in_a_list_keeps_the_secret_of_its_own_item_wherever_that_moves(server):
+    def put(*hosts, status=None):
+        return server.call("PUT", "/packs/moving/config", {"hosts": [{"name": a, "key": b} for a, b in hosts]}, status)
+
+    schema = "config: {hosts: {type: array, items: {type: object, properties: {name: {}, key: {secret: true}}}}}"
+    read = "import os\ndef run(): return open(os.environ['ATTUNE_CONFIG_FILE']).read()[::-1]"
+    server.machine.cli("pack", "install", server.machine.pack({"read.py": read}, "moving", schema))
+    put(("a", "key-of-a"), ("b", "key-of-b"), ("c", "key-of-c"))
+    put(("c", M), ("b", M))
+    config = json.loads(server.call("POST", "/executions", {"action": "moving.read"}, wait=190)["result"][::-1])
+    assert config["hosts"] == [{"name": "c", "key": "key-of-c"}, {"name": "b", "key": "key-of-b"}]
+    assert "Give its secret again" in put(("renamed", M), status=422)["detail"]
+
+
+def test_a_rerun_that_a_later_version_refuses_does_not_quote_what_was_secret(server):
+    def install(schema):
+        server.machine.cli("pack", "install", server.machine.pack({"a.yaml": schema, "a.sh": "true"}, "stricter"))
+
+    install("parameters: {word: {secret: true}}")
+    record = server.call("POST", "/executions", {"action": "stricter.a", "parameters": {"word": PASSWORD}}, wait=190)
+    install("parameters: {word: {maxLength: 3}}")
+    said = server.call("POST", f"/executions/{record['id']}/rerun", status=422)["detail"]
+    assert "word" in said and PASSWORD not in said
