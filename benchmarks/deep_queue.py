@@ -1,7 +1,8 @@
 """The cost of an execution with 100,000 pending against its cost with 10,000, turn by turn, on each database.
 
-Half of what is pending cannot run: a quarter asks for labels or workers that are not there, in 20 ways, and a
-quarter is held by concurrency limits. It lies among the rest, and has the higher priority.
+Half of what is pending cannot run: a quarter asks for workers that are not there, each for another, or for one of
+ten sets of labels that none has. A quarter is held by concurrency limits.
+It lies among the rest, and has the higher priority.
 """
 
 import argparse
@@ -27,7 +28,7 @@ def fill(api, depth):
     api.post(f"/workers/{WORKER}/drain").raise_for_status()
     requests = []
     for number, addition in enumerate(additions("bench.add", depth // 2)):
-        absent = {"on": f"absent-{number % 40}"} if number % 4 else {"labels": {"zone": str(number % 40)}}
+        absent = {"on": f"absent-{number}"} if number % 4 else {"labels": {"zone": str(number % 40)}}
         held = {"action": "bench.held", "parameters": {"key": number % 4}}
         requests += [(held if number % 2 else addition | absent) | {"priority": 1}, addition]
     return submit(api, requests)[1::2]

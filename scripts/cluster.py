@@ -49,7 +49,7 @@ The cluster is up. In another terminal:
 
 To bring that worker back:
 
-  ATTUNE_HOME={folder}/east attune worker --name east --config {settings}
+  ATTUNE_HOME={folder}/east attune worker --name east --label zone=east --config {settings}
 
 Ctrl+C here stops it all, and deletes its data.""", flush=True)  # fmt: skip
     signal.pause()

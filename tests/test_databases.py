@@ -5,7 +5,7 @@ import shutil
 from attune import config
 from attune.store import schema, tables
 from attune.store.backend import backend_of
-from support.product import variables
+from support.product import until, variables
 
 
 def test_several_first_starts_set_up_an_empty_database_once(either):
@@ -81,3 +81,9 @@ def test_a_copy_is_refused_while_a_server_or_a_worker_runs(machine, postgres):
     machine.ready(machine.service("worker", "--name", "w"))
     assert "The worker w is still running" in machine.refusal("db", "copy", "--to", url)
     assert "PostgreSQL" in machine.refusal("db", "copy", "--to", "sqlite:///other.db")
+
+
+def test_a_copy_from_postgres_is_refused_while_a_server_runs_on_any_machine(cluster, postgres):
+    cluster.serve()
+    until(lambda: cluster.sql("SELECT holder FROM lease") != [("",)])
+    assert "server is still running" in cluster.machine("laptop").refusal("db", "copy", "--to", postgres.new_database())

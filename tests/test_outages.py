@@ -112,3 +112,13 @@ def test_a_broker_that_is_absent_or_refuses_stops_no_work_and_is_named(cluster, 
 def test_a_url_that_cannot_be_used_is_refused_without_its_password(machine, variable, url):
     refusal = machine.refusal("worker", env={f"ATTUNE__{variable}__URL": url})
     assert f"{variable.lower()}.url" in refusal and "hunter2" not in refusal
+
+
+def test_a_start_that_lands_without_its_worker_hearing_of_it_still_runs_once(cluster):
+    server, _ = cluster.start("w")
+    record = server.submit({"a.sh": f"echo ran >> {cluster.folder}/runs"}, on="absent")
+    cluster.sql(
+        "UPDATE execution SET lane = NULL, holder = incarnation.id, incarnation = incarnation.id, worker = 'w',"
+        " started = invoked FROM incarnation"
+    )
+    assert server.wait(record)["status"] == "succeeded" and (cluster.folder / "runs").read_text() == "ran\n"

@@ -1,12 +1,16 @@
 """Which execution goes to which worker, and what the others say that they wait for, on both databases."""
 
+from collections import Counter
 from contextlib import closing
 
+import psycopg
 import pytest
 
 from attune.model.errors import RefusedError
-from attune.model.execution import Outcome
-from attune.store import lease, workers
+from attune.model.execution import Outcome, Report
+from attune.scheduler.refill import refill
+from attune.store import lease, queue, transitions, workers
+from attune.store.transaction import write_of
 from support.store import Store
 
 DONE = Outcome(return_code=0, duration_ms=1)
@@ -36,7 +40,7 @@ def test_what_cannot_be_placed_says_why(store):
     assert waits(store, plain) == "a worker with shell: none has it"
     special = store.register("special", 1, exclusive=True)
     assert waits(store, plain) == "a worker that is not exclusive: name one with --on or --label"
-    assert waits(store, store.submit(on="absent")) == "the worker absent: it is not running"
+    assert waits(store, store.submit(on="absent")) == "the worker absent: it is not running (pythonic, special are)"
     assert waits(store, store.submit(on="pythonic")) == "the worker pythonic with shell: it does not have it"
     assert waits(store, store.submit(labels={"a": "b"})) == "a worker with shell and a=b: none has that"
     first, second = store.submit(on="special"), store.submit(on="special")
@@ -101,3 +105,31 @@ def test_one_scheduler_holds_the_lease_until_it_runs_out_or_is_given_up(tmp_path
         assert not store.write(lease.take, "b")
         store.write(lease.give_up, "a")
         assert [store.write(lease.take, name) for name in "ba"] == [True, False]
+
+
+def test_a_row_that_another_transaction_is_ending_is_passed_over_and_not_waited_for(tmp_path, postgres):
+    with closing(Store(tmp_path, url := postgres.new_database())) as store, psycopg.connect(url) as other:
+        store.submit(), store.submit(), store.register("w")
+        other.execute("SELECT 1 FROM attune.execution WHERE id = 1 FOR UPDATE")
+        assert holders(store) == [None, "w"]
+
+
+def test_lanes_of_workers_that_are_not_free_are_not_looked_at(store):
+    for name in None, "w", "w2", 'w"', "é":
+        store.submit(on=name), store.submit("limited", on=name)
+    assert Counter(lane.demand.on for lane in store.read(queue.lanes, ["w", "é"])) == {None: 2, "w": 2, "é": 2}
+
+
+def test_a_worker_refills_only_under_a_scheduler_and_leaves_it_every_choice(tmp_path, postgres):
+    def finish_and_refill(connection, number):
+        transitions.take_reports(connection, [("a", Report(number, "u", outcome=DONE))])
+        refill("a", lambda each: transitions.start_assigned(each, "a", "a"), connection)
+        return write_of(connection).news.queue
+
+    with closing(Store(tmp_path, postgres.new_database())) as store:
+        store.register("a", 2), [store.submit() for _ in range(5)], store.place(), store.start("a")
+        assert store.write(finish_and_refill, 1) and store.record(3)["status"] == "pending"
+        store.write(lambda connection: connection.exec_driver_sql("UPDATE lease SET expires = '9999'"))
+        assert not store.write(finish_and_refill, 2) and store.record(4)["status"] == "running"
+        store.register("b")
+        assert store.write(finish_and_refill, 3) and store.record(5)["status"] == "pending"

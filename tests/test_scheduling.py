@@ -135,3 +135,9 @@ def test_a_mistake_in_these_keys_is_named(server, definition, said):
     files = {"pack.yaml": "ref: demo", "actions/a.yaml": definition, "actions/a.sh": "true"}
     packed = archive.build({name: archive.PackFile(text.encode()) for name, text in files.items()})
     assert said in server.call("POST", "/packs/snapshots", packed, status=422)["detail"]
+
+
+def test_a_whole_number_with_a_decimal_point_is_an_integer(server):
+    files = {"a.yaml": "{concurrency: {limit: 2.0}, retry: {retries: 1e0}}", "a.sh": "true"}
+    assert server.cancel(server.submit(files, on="absent"))["status"] == "cancelled"
+    assert server.run(files)["status"] == "succeeded"

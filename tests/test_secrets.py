@@ -201,3 +201,10 @@ def test_a_service_with_the_wrong_key_or_none_refuses_to_start(machine):
     machine.cli("run", "core.noop", env={KEY: password})
     key_file.write_text(f"\ufeff{password}\r\n")
     machine.cli("run", "core.noop")
+
+
+def test_a_paste_of_several_lines_at_the_prompt_is_refused_and_not_cut(machine):
+    shown = machine.at_a_terminal(
+        "secret", "set", "pem", answers=["-----BEGIN KEY-----\nMIIEvQIBADAN\n-----END"], status=2
+    )
+    assert "< FILE" in shown and "MIIE" not in shown and machine.json("secret", "list") == []

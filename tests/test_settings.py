@@ -79,3 +79,19 @@ def test_doctor_reports_what_works_and_what_does_not(machine):
     machine.write("home/attune.db", "not a database, but long enough to be looked at")
     assert "not a database" in findings(status=1)["database"]["detail"]
     assert "attune.db" in machine.cli("list", status=3).stderr
+
+
+def test_a_password_in_the_wrong_place_is_not_repeated(machine):
+    url = "postgresql://attune:hunter2@127.0.0.1:1/attune"
+    for said in (
+        machine.refusal("list", env={"ATTUNE_URL": url}),
+        machine.refusal("list", "--config", url),
+        machine.refusal("run", "core.noop", "password=my", "hunter2"),
+    ):
+        assert "hunter2" not in said
+
+
+def test_settings_that_name_another_database_do_not_reach_the_server_of_the_home(machine):
+    machine.serve()
+    assert "other.db" in machine.refusal("list", env={"ATTUNE__DATABASE__URL": "sqlite:///other.db"})
+    assert machine.json("list", env={"ATTUNE__DATABASE__URL": f"sqlite:///{machine.home}/attune.db"}) == []

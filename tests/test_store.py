@@ -9,10 +9,11 @@ from dataclasses import replace
 import pytest
 import sqlalchemy
 
-from attune.model.errors import StorageError
+from attune.model.errors import StorageError, UnreachableError
 from attune.model.execution import Outcome, Report, Segment
 from attune.service import contents
 from attune.store import files, tables, transitions
+from support.store import Store
 
 DONE = Outcome(return_code=0, duration_ms=1)
 
@@ -128,3 +129,13 @@ def test_a_file_is_listed_only_when_whole_and_a_piece_may_be_sent_again(store):
     assert send(Segment("f", 3, b"de")) == {1: {"f": 5}}
     stretches = [store.read(contents.read, contents.StoredFile("u", "f", 5), start) for start in (0, 1, 4)]
     assert stretches == [b"a\0\xffde", b"\0\xffde", b"e"]
+
+
+def test_only_an_error_that_could_stop_heartbeats_counts_as_an_outage(tmp_path, postgres):
+    with closing(Store(tmp_path, postgres.new_database())) as store:
+        counts = []
+        for condition in "deadlock_detected", "check_violation", "disk_full":
+            with pytest.raises(UnreachableError):
+                store.write(lambda each, name: each.exec_driver_sql(f"DO $$ BEGIN RAISE {name}; END $$"), condition)
+            counts.append(bool(store.database.mishaps))
+        assert counts == [False, False, True]

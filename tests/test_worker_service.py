@@ -117,20 +117,24 @@ def test_work_past_its_slots_is_queued_and_its_load_is_reported(either):
 
 
 def test_draining_and_labels_outlast_a_restart(either):
-    server, worker = either.start("w", worker__labels__zone="a", worker__labels__old="x")
+    server, worker = either.start("w", worker__labels='{"zone": "a", "old": "x", "kept": "x"}')
     cli, running = server.machine, server.submit(either.gated())
     server.first_line(running)
     draining = cli.start("workers", "drain", "w", "--wait", "--json")
     until(lambda: server.call("GET", "/workers/w")["status"] == "draining")
     queued = server.submit({"a.sh": "true"}, labels={"role": "db"})
-    assert cli.json("workers", "label", "w", "role=db", "old-")["labels"] == {"zone": "a", "role": "db"}
+    assert cli.json("workers", "label", "w", "role=db", "old-", "kept=x")["labels"] == {
+        "zone": "a",
+        "role": "db",
+        "kept": "x",
+    }
     assert server.get(queued)["waiting_for"] == "a worker: w is draining" and draining.poll() is None
     either.open_gate()
     assert json.loads(draining.communicate()[0])["load"] == 0 and server.get(running)["status"] == "succeeded"
     worker.stop()
     either.work("w", worker__labels__zone="b", worker__labels__old="x")
     again = server.call("GET", "/workers/w")
-    assert (again["status"], again["labels"]) == ("draining", {"zone": "b", "role": "db"})
+    assert (again["status"], again["labels"]) == ("draining", {"zone": "b", "role": "db", "kept": "x"})
     assert "Did you mean 'w'" in cli.refusal("workers", "resume", "ww")
     cli.cli("workers", "resume", "w")
     assert server.wait(queued)["status"] == "succeeded"
@@ -174,6 +178,10 @@ def test_after_a_rotation_a_worker_with_the_old_key_takes_no_work_and_says_why(c
     server.machine.cli("secret", "rotate", stdin=b"another key altogether")
     record = server.submit({"a.sh": 'test "$SECRET_TOKEN" = the-secret-value'})
     assert "key" in until(lambda: server.get(record)["waiting_for"])
+    assert [each["check"] for each in server.machine.json("doctor") if each["status"] == "warning"][:2] == [
+        "workers",
+        "encryption",
+    ]
     worker.stop()
     cluster.work("w", security__encryption_key="another key altogether")
     assert server.wait(record)["status"] == "succeeded"
@@ -183,6 +191,7 @@ def test_on_postgres_secrets_need_a_key_in_the_settings(cluster):
     machine = cluster.machine("laptop")
     del machine.env["ATTUNE__SECURITY__ENCRYPTION_KEY"]
     assert "security.encryption_key" in machine.refusal("secret", "set", "token", stdin=b"the-secret-value")
+    assert "security.encryption_key" in machine.refusal("worker", env={"ATTUNE__ARTIFACTS__ENCRYPT": "true"})
 
 
 def test_a_full_disk_fails_the_execution_and_not_the_worker(cluster):

@@ -122,6 +122,14 @@ class Settings:
     client: ClientSettings = field(default_factory=ClientSettings)
     limits: Limits = field(default_factory=Limits)
 
+    @property
+    def database_place(self) -> str:
+        """Tells one database from another, and holds no password."""
+        address = (self.database.url or "sqlite:///attune.db").partition("://")[2]
+        if self.database.is_postgres:
+            return address.rpartition("@")[2].partition("?")[0].replace("localhost", "127.0.0.1").replace(":5432/", "/")
+        return str(self.home / address[1:])
+
     @cached_property
     def artifacts_dir(self) -> Path:
         return self.home / os.path.expanduser(self.artifacts.base_dir)
@@ -154,6 +162,10 @@ def _read(file: Path) -> dict[str, Any]:
     try:
         return yamltext.load_mapping(file.read_bytes(), str(file), _DEPTH)
     except OSError as error:
+        if re.match(r"\w+:/", str(file)):
+            raise RefusedError(
+                "--config takes a settings file, and not a URL. Put that in it, as database.url."
+            ) from None
         raise RefusedError(f"The settings file {file} cannot be read: {error.strerror}.") from None
 
 

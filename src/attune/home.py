@@ -66,12 +66,17 @@ def claim_server(home: Path) -> int:
     return descriptor
 
 
-def announce_server(claim: int, url: str) -> None:
-    os.pwrite(claim, json.dumps({"url": url, "pid": os.getpid()}).encode(), 0)
+def announce_server(claim: int, url: str, database: str) -> None:
+    os.pwrite(claim, json.dumps({"url": url, "database": database, "pid": os.getpid()}).encode(), 0)
 
 
-def server_url(home: Path) -> str | None:
-    """Where the server of this home listens, if one is running and ready."""
+def server_url(home: Path, database: str | None = None) -> str | None:
+    """Where the server of this home listens, if one is running and ready. With `database`, it has to be on that."""
     path = home / _SERVER
-    announcement = path.read_bytes() if is_locked(path) else b""
-    return json.loads(announcement)["url"] if announcement else None
+    server: dict[str, str] = json.loads((is_locked(path) and path.read_bytes()) or "{}")
+    if server and database not in (None, server["database"]):
+        raise RefusedError(
+            f"The server on {home} uses the database {server['database']}, and these settings name {database}."
+            " Set ATTUNE_HOME to another home."
+        )
+    return server.get("url")

@@ -37,6 +37,7 @@ PACK = {
 }
 _MIX = {"plain": 4, "forked": 3, "messy": 1, "limited": 1, "retried": 1}
 _CANCELLED = 0.01
+_IMPATIENT = 0.02
 
 
 def requests(chance, count, folder):
@@ -47,6 +48,7 @@ def requests(chance, count, folder):
                 "action": f"chaos.{chance.choices(list(_MIX), _MIX.values())[0]}",
                 "parameters": {"folder": str(folder), "seconds": round(chance.uniform(0.05, 0.5), 2)},
                 "idempotency_key": str(number),
+                "start_within": 1 if chance.random() < _IMPATIENT else None,
             },
             chance.random() < _CANCELLED,
         )

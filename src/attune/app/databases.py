@@ -18,7 +18,7 @@ from attune.store.tables import REVISION
 
 
 def upgrade(settings: Settings) -> dict[str, Any]:
-    home.create(settings.home)
+    _refuse_a_missing_home(settings)
     with _connected(backend := backend_of(settings)) as connection:
         before = schema.bring_up_to_date(backend, connection, asked=True)
     return {"database": backend.name, "from": before, "to": REVISION}
@@ -27,8 +27,7 @@ def upgrade(settings: Settings) -> dict[str, Any]:
 def copy(settings: Settings, text: str) -> dict[str, Any]:
     if (url := parse_url(text, "--to")).get_backend_name() == "sqlite":
         raise RefusedError("--to must name a PostgreSQL database, such as postgresql://user@host/attune.")
-    if not settings.database.is_postgres and not settings.home.is_dir():
-        raise RefusedError(f"There is nothing to copy: the home {settings.home} does not exist. Set ATTUNE_HOME.")
+    _refuse_a_missing_home(settings)
     if server := home.server_url(settings.home):
         raise RefusedError(f"Stop the server at {server} first: what it did next would not be copied.", 409)
     # As any command does, this settles what dead workers have left.
@@ -45,6 +44,11 @@ def copy(settings: Settings, text: str) -> dict[str, Any]:
         "rows": rows,
         "key": Vault(settings).source if is_encrypted else None,
     }
+
+
+def _refuse_a_missing_home(settings: Settings) -> None:
+    if not settings.database.url and not settings.home.is_dir():
+        raise RefusedError(f"There is no database: {settings.home} does not exist. Set ATTUNE_HOME, or give --config.")
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from attune.api import listener
 from attune.app.assembly import Assembly, Role, assemble
 from attune.config import Settings
 from attune.model.caller import local_user
+from attune.model.errors import RefusedError
 from attune.store.sqlite import suspend_only_between_writes
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ def serve(settings: Settings, host: str, port: int, with_worker: bool, on_ready:
         return listener.serving(application.create(assembly.service, admin, assembly.check_readiness), door)
 
     def announce() -> None:
-        home.announce_server(claim, url)
+        home.announce_server(claim, url, settings.database_place)
         on_ready(url)
 
     _run(settings, Role("server", with_worker), front, announce)
@@ -68,6 +69,9 @@ def _url(host: str, door: socket.socket) -> str:
 
 
 def _run(settings: Settings, role: Role, front: Front, on_ready: Callable[[], None]) -> None:
+    lacks_key = settings.database.is_postgres and not settings.security.encryption_key
+    if role.has_worker and settings.artifacts.encrypt and lacks_key:
+        raise RefusedError("On PostgreSQL, artifacts.encrypt needs security.encryption_key.")
     suspend_only_between_writes()
     # Each running action takes seven descriptors, and the usual limit is 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -33,8 +33,8 @@ def _parameters(url: str) -> pika.URLParameters:
         parameters = pika.URLParameters(url)
     except (ValueError, TypeError, SyntaxError):
         raise RefusedError(
-            "The setting message_queue.url is not a URL such as amqp://user:password@host:5672/vhost."
-            " In a password, write / as %2F, ? as %3F and # as %23."
+            "The setting message_queue.url is not a URL such as amqp://user:password@host:5672/vhost,"
+            " or has an option that is not known. In a password, write / as %2F, ? as %3F and # as %23."
         ) from None
     for name, seconds in _PATIENCE_SECONDS.items():
         if getattr(parameters, name) is None:

@@ -6,6 +6,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from attune import home
 from attune.cli.session import Session
@@ -42,7 +43,7 @@ def _record(session: Session) -> Iterator[Finding]:
     url = session.named_url or home.server_url(session.settings.home)
     try:
         api = session.connect()
-        active = [each["name"] for each in api.call("GET", "/workers")["items"] if each["status"] == "active"]
+        workers = api.call("GET", "/workers")["items"]
         stuck = [
             each
             for each in api.executions(1000, status="pending")
@@ -53,10 +54,23 @@ def _record(session: Session) -> Iterator[Finding]:
         return
     yield "database", "ok", "the server's answers" if url else "it opens, and its schema is current"
     alone = "none on this home" if session.settings.database.is_postgres else "none; `attune run` needs none"
-    yield "server", "ok", f"{url}, with {len(active)} active worker(s)" if url else alone
+    yield "server", "ok", url or alone
+    if url or session.settings.database.is_postgres:
+        yield _workers(workers)
     yield _encryption(api)
     if stuck:
         yield "queue", "warning", f"{len(stuck)} execution(s) wait for {stuck[0]['waiting_for']}. See `attune queue`."
+
+
+def _workers(workers: list[dict[str, Any]]) -> Finding:
+    if stalled := [each for each in workers if each["stalled"]]:
+        return "workers", "warning", f"{stalled[0]['name']} is given no work. {stalled[0]['stalled']}"
+    active = sum(each["status"] == "active" for each in workers)
+    return (
+        ("workers", "ok", f"{active} active")
+        if active
+        else ("workers", "warning", "None takes work. See `attune workers list`.")
+    )
 
 
 async def _broker(url: str, exchange: str) -> Finding:
@@ -75,6 +89,12 @@ def _encryption(api: Connection) -> Finding:
         unreadable = [each["name"] for each in api.call("GET", "/secrets")["items"] if not each["readable"]]
     except AttuneError as error:
         return "encryption", "failed", str(error)
+    if state["outdated"]:
+        return (
+            "encryption",
+            "warning",
+            f"The server still has the old key in {state['source']}, and will not start with it.",
+        )
     if unreadable:
         return "encryption", "warning", f"These secrets cannot be decrypted, so set them again: {', '.join(unreadable)}"
     if state["rotating"]:

@@ -129,6 +129,9 @@ def logs(
         terminal.print_json({"stream": stream, "text": b"".join(chunks).decode(errors="surrogateescape")})
         return
     _copy(chunks, sys.stdout.buffer)
+    if follow and (ended := api.call("GET", path_of("executions", key)))["status"] != "succeeded":
+        retry = f" Its retry is execution {ended['retried_by']}." if ended["retried_by"] else ""
+        terminal.note(f"Execution {ended['id']} ended as {ended['status']}.{retry}", "dim")
     if not stderr and "stderr.log" in names:
         terminal.note(f"It also wrote to stderr: `attune logs {key} --stderr`.", "dim")
     elif not names and record["messages"] and not follow:

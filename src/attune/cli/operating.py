@@ -71,7 +71,9 @@ def prune(session: Session) -> None:
             share = api.call("POST", "/prune")
             done, more = {name: count + share[name] for name, count in done.items()}, share["more"]
     text = "Deleted {records:,} record(s), and the logs and files of {artifacts:,} other execution(s).".format(**done)
-    session.show(done, lambda _: terminal.say(text))
+    session.show(
+        done, lambda _: terminal.say(text if session.is_embedded else f"{text} The server's settings applied.")
+    )
 
 
 @command(commands)

@@ -133,6 +133,7 @@ def show_action(session: Session, ref: Ref) -> None:
         ("parameters", _describe_schema(found["parameters"])),
         ("secrets", None if found["secrets"] is None else ", ".join(found["secrets"]) or "none"),
         ("required_secrets", ", ".join(found["required_secrets"])),
+        *((name, json.dumps(found[name]) if found[name] else None) for name in ("labels", "concurrency", "retry")),
     ]
     session.show(found, lambda _: terminal.print_fields(fields))
 

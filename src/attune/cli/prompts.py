@@ -1,8 +1,9 @@
 """Secrets on their way in: from a hidden prompt or stdin, and out of the process list."""
 
-import getpass
 import os
+import select
 import sys
+import termios
 from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
@@ -17,19 +18,41 @@ from attune.model.schema import with_defaults
 from attune.model.secret_fields import has_secret, missing_secrets, with_values
 from attune.model.subschemas import field_name
 
+# A terminal drops what is typed past this.
+_LONGEST_LINE = 4096
+_REST_OF_A_PASTE_SECONDS = 0.05
+
 
 def is_interactive() -> bool:
     return os.isatty(0)
 
 
 def ask(subject: str) -> str:
+    """Not by `getpass`, which would take the first line of a pasted key and drop the rest without a word."""
+    usual = termios.tcgetattr(0)
     try:
-        return getpass.getpass(f"{terminal.tame(subject)} (not shown): ")
-    except EOFError:
-        terminal.note("")
-        raise RefusedError("Nothing was typed, so nothing was done.") from None
+        termios.tcsetattr(0, termios.TCSAFLUSH, _without(usual, termios.ECHO))
+        print(f"{terminal.tame(subject)} (not shown): ", end="", file=sys.stderr, flush=True)
+        line = os.read(0, _LONGEST_LINE)
+        termios.tcsetattr(0, termios.TCSANOW, _without(usual, termios.ECHO | termios.ICANON))
+        has_more = bool(select.select([0], [], [], _REST_OF_A_PASTE_SECONDS)[0] and os.read(0, MIB).strip())
+    finally:
+        termios.tcsetattr(0, termios.TCSAFLUSH, usual)
+        print(file=sys.stderr)
+    if not line:
+        raise RefusedError("Nothing was typed, so nothing was done.")
+    if has_more or len(line) == _LONGEST_LINE:
+        raise RefusedError(
+            "A prompt takes one line of under 4 KiB, so nothing was done. Give it from a file, as in `< FILE`."
+        )
+    try:
+        return line.decode().removesuffix("\n")
     except UnicodeError:
         raise RefusedError("What was typed is not UTF-8 text.") from None
+
+
+def _without(attributes: list[Any], local_modes: int) -> list[Any]:
+    return [*attributes[:3], attributes[3] & ~local_modes, *attributes[4:]]
 
 
 def read_secret(subject: str) -> str:

@@ -57,7 +57,8 @@ class Session(ExitStack):
         return connection
 
     def reach_home(self, with_worker: bool = False) -> httpx2.Client:
-        if url := home.server_url(self.settings.home):
+        named_database = self.settings.database_place if self.settings.database.url else None
+        if url := home.server_url(self.settings.home, named_database):
             return http_client(url, os.environ.get("ATTUNE_TOKEN") or self._home_token(), self._environment, local=True)
         from attune.app.embedded import embedded
 

@@ -22,9 +22,11 @@ def split_assignments(assignments: list[str]) -> dict[str, str]:
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
         if not name or not equals:
-            raise RefusedError(f"{shorten(assignment)!r} is not NAME=VALUE. Quote a value that has spaces.")
+            # It may be the rest of a password.
+            which = f"What follows {shorten(next(reversed(values)))}=…" if values else repr(shorten(assignment))
+            raise RefusedError(f"{which} is not NAME=VALUE. Quote a value that has spaces.")
         if name in values:
-            raise RefusedError(f"{shorten(name)!r} is given twice. A list is written as {shorten(name)}='[1, 2]'.")
+            raise RefusedError(f"{shorten(name)!r} is given twice. For a parameter, a list is written '[1, 2]'.")
         values[name] = text
     return values
 

@@ -1,6 +1,7 @@
 """Requests to one server, with its refusals as exceptions and broken streams resumed."""
 
 import json
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,7 +45,9 @@ def http_client(
     except httpx2.InvalidURL:
         base = httpx2.URL()
     if base.scheme not in ("http", "https") or not base.host:
-        raise RefusedError(f"{shorten(url)!r} is not a server's URL, such as http://127.0.0.1:8750.")
+        raise RefusedError(
+            f"{shorten(re.sub('//.*@', '//', url))!r} is not a server's URL, such as http://127.0.0.1:8750."
+        )
     # Loading the system's certificates takes longer than running an action, and plain HTTP has no use for them.
     verify = base.scheme == "https"
     transport = httpx2.HTTPTransport(uds=socket, verify=False) if local else None

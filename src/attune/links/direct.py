@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Hashable
 from typing import TYPE_CHECKING
@@ -51,8 +52,10 @@ class DirectLink:
         self._loop = asyncio.get_running_loop()
         self._begin: Callable[[Assignment], None] | None = None
         self._heard_of: deque[int] = deque(maxlen=1000)
+        self._handed_over: set[int] = set()
+        """What the worker has been given, until its outcome is stored."""
         # These two are the writer thread's.
-        self._in_doubt: set[int] = set()
+        self._next_comparison = 0.0
         self._key_problem: str | None = None
 
     @property
@@ -91,7 +94,10 @@ class DirectLink:
         return await self._database.read(executions.running_on, self._holder)
 
     async def report(self, report: Report) -> bool:
-        return await self._service.reports.take(self._holder, report)
+        is_ours = await self._service.reports.take(self._holder, report)
+        if report.outcome:
+            self._handed_over.discard(report.id)
+        return is_ours
 
     async def pack(self, digest: str) -> bytes:
         return await self._database.read(packs.archive, self._environment.id, digest)
@@ -117,12 +123,10 @@ class DirectLink:
         if problem := self._check_key(connection):
             workers.withhold_work(connection, self._holder, stalled=problem)
         write, name = write_of(connection), self._registration.name
-        # A commit whose reply is lost may have started them. The next one then passes them on, so none is left
-        # running in the record alone.
-        doubted, self._in_doubt = self._in_doubt, set()
-        write.on_failure.append(lambda: self._in_doubt.update(doubted))
-        rows = transitions.start_assigned(connection, self._holder, name, doubted)
-        doubted.update(row[0] for row in rows)
+        unawares = self._started_unawares(connection)
+        rows = transitions.start_assigned(connection, self._holder, name, unawares)
+        self._handed_over.update(ids := [row[0] for row in rows])
+        write.on_failure.append(lambda: self._handed_over.difference_update(ids))
         started = self._assignments.of(connection, rows)
         if self._broker:
             common = {"environment": self._environment.name, "worker": name, "status": "running"}
@@ -132,16 +136,24 @@ class DirectLink:
         if started:
             write.on_commit.append(lambda: self._loop.call_soon_threadsafe(lambda: list(map(begin, started))))
 
+    def _started_unawares(self, connection: Connection) -> set[int]:
+        """A commit whose reply was lost may have started them, and may have landed at any time since."""
+        if time.monotonic() < self._next_comparison:
+            return set()
+        self._next_comparison = time.monotonic() + _TICK_SECONDS / 2
+        handed_over = self._handed_over.copy()
+        return executions.running_on(connection, self._holder).keys() - handed_over
+
     def _check_key(self, connection: Connection) -> str | None:
         """After a rotation elsewhere, it would fail all work that has a secret. So it takes none, and says why."""
         problem = None
         try:
             if not self._registration.temporary and self._service.vault.ring_if_any(connection):
                 alongside(connection)
-        except RefusedError as error:
-            problem = str(error)
+        except RefusedError:
+            problem = f"The key in {self._service.vault.source} is not the one in use. Restart it with that."
         if problem and problem != self._key_problem:
-            log.error("This worker takes no work until it is restarted with the right key. %s", problem)
+            log.error("This worker takes no work. %s", problem)
         self._key_problem = problem
         return problem
 

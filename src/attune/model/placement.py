@@ -10,7 +10,10 @@ _WORD = {"type": "string", "maxLength": 100}
 LABELS = {
     "type": "object",
     "maxProperties": 32,
-    "propertyNames": {"pattern": "^[A-Za-z0-9_]([A-Za-z0-9_./-]{0,61}[A-Za-z0-9_])?$"},
+    "propertyNames": {
+        "pattern": "^[A-Za-z0-9_]([A-Za-z0-9_./-]{0,61}[A-Za-z0-9_])?$",
+        "description": "up to 63 letters, digits, `_`, `.`, `/` and `-`.",
+    },
     "additionalProperties": _WORD | {"pattern": "^[^\\x00-\\x1f]+$", "description": "one line that is not empty."},
 }
 STRATEGIES = ("least_loaded", "round_robin", "warm")
@@ -19,9 +22,9 @@ PRIORITY = {"type": "integer", "minimum": -1_000_000, "maximum": 1_000_000}
 
 @dataclass(frozen=True, slots=True)
 class Demand:
+    on: str | None
     environment: int
     runtime: str
-    on: str | None
     labels: dict[str, str]
     reserved_for: str | None
     """The temporary worker of the command that submitted it."""
@@ -29,7 +32,12 @@ class Demand:
     def text(self) -> str:
         """The same for all that the same workers can take."""
         labels = dict(sorted(self.labels.items()))
-        return jsontext.dump([self.environment, self.runtime, self.on, labels, self.reserved_for])
+        return jsontext.dump([self.on, self.environment, self.runtime, labels, self.reserved_for])
+
+
+def demand_prefix(on: str | None) -> str:
+    """What the texts of all demands for that worker start with."""
+    return f"[{jsontext.dump(on)},"
 
 
 @lru_cache(4096)

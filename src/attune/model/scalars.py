@@ -44,9 +44,11 @@ def from_text(text: str, schema: Any, depth: int) -> Any:
     if "boolean" in types and text.lower() in _BOOLEANS:
         return _BOOLEANS[text.lower()]
     try:
-        return jsontext.parse(text, depth, "A value", envelope=-1)
+        value = jsontext.parse(text, depth, "A value", envelope=-1)
     except ValueError:
         return text
+    # JSON Schema counts 2.0 as an integer, so it has to become one.
+    return int(value) if "integer" in types and isinstance(value, float) and value.is_integer() else value
 
 
 def _lossless_json(text: str, depth: int) -> Any:

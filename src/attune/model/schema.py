@@ -115,6 +115,8 @@ class Checker:
             return f"{name} must be {' or '.join(_ARTICLES.get(each, f'a {each}') for each in types)}, not {given}."
         if keyword == "pattern" and "description" in owner:
             return f"{name} cannot be {given}. It wants: {owner['description']}"
+        if keyword == "propertyNames" and not hidden and "description" in (rule := owner.get(keyword, {})):
+            return f"{name}, {given}, can only have names of {rule['description']}"
         if keyword == "enum" and "enum" in owner:
             hint = "" if hidden else nearest(str(error.instance), map(str, owner["enum"]))
             return f"{name} cannot be {given}.{hint}"

@@ -57,7 +57,7 @@ class Scheduler:
 
     def _place(self, connection: Connection) -> None:
         if not lease.take(connection, self._id):
-            if not self.leads and not self._has_stood_by:
+            if not self._has_stood_by and lease.is_held(connection):
                 log.info("Another server is scheduling. This one takes requests, and stands by.")
                 self._has_stood_by = True
             return

@@ -37,7 +37,8 @@ class Round:
         if not self._workers:
             return False
         cut_short = False
-        for waiting, lane, suited in heapq.merge(*map(self._front_of, queue.lanes(self._connection))):
+        lanes = queue.lanes(self._connection, (each.name for each in self._workers.values()))
+        for waiting, lane, suited in heapq.merge(*map(self._front_of, lanes)):
             if self._is_full(waiting.limit_key, waiting.limit_size):
                 self._put_aside(waiting, lane)
             elif free := [each for each in suited if each.load < each.slots]:

@@ -31,7 +31,8 @@ class Rotation:
     async def state(self) -> dict[str, Any]:
         def look(connection: Connection) -> dict[str, Any]:
             ring = self._vault.ring_if_any(connection)
-            return {"in_use": ring is not None, "rotating": bool(ring and ring.keys[1:])}
+            outdated = bool(ring and self._vault.is_outdated_by(ring))
+            return {"in_use": ring is not None, "rotating": bool(ring and ring.keys[1:]), "outdated": outdated}
 
         return await self._database.read(look) | {"source": self._vault.source, "configured": self._vault.is_configured}
 

@@ -147,7 +147,7 @@ class Submission:
     def _placement(self, terms: dict[str, Any], shown: dict[str, Any]) -> dict[str, Any]:
         action, limit = self.action, self.action.concurrency
         environment, labels = self._caller.environment.id, terms.get("labels", {})
-        lane = demand = Demand(environment, action.runner_type, terms.get("on"), labels, self._taker).text()
+        lane = demand = Demand(terms.get("on"), environment, action.runner_type, labels, self._taker).text()
         if len(demand) > _LONGEST_DEMAND:
             raise RefusedError(f"The labels that it asks for are past {_LONGEST_DEMAND:,} characters in all.")
         limit_key = None

@@ -69,6 +69,9 @@ class Vault:
         secrets.adopt_main_key(connection, hash_of(self._configured or self.file.read() or self.file.create()))
         return self.ring(connection)
 
+    def is_outdated_by(self, ring: Ring) -> bool:
+        return self._configured not in (None, ring.keys[0])
+
     def learn(self, key: bytes) -> None:
         """So that a server goes on working after a rotation, before its setting has been changed."""
         self._known[hash_of(key)] = key

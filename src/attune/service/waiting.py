@@ -26,8 +26,10 @@ def waiting_for(row: Mapping[str, Any], fleet: Fleet | None) -> str | None:
 
 def _missing_worker(demand: Demand, incarnations: list[Incarnation]) -> str:
     left = [each for each in incarnations if each.environment_id == demand.environment and not each.temporary]
+    names = [each.name for each in left if each.slots]
     if not (left := [each for each in left if each.slots and demand.on in (None, each.name)]):
-        return f"the worker {demand.on}: it is not running" if demand.on else "a worker: none is running"
+        others = f" ({', '.join(sorted(names))} {'is' if len(names) == 1 else 'are'})" if 0 < len(names) <= 5 else ""
+        return f"the worker {demand.on}: it is not running{others}" if demand.on else "a worker: none is running"
     wanted, lack = (f"the worker {demand.on}", "it does not have") if demand.on else ("a worker", "none has")
     if not (left := [each for each in left if demand.runtime in each.runtimes]):
         return f"{wanted} with {demand.runtime}: {lack} it"

@@ -40,6 +40,9 @@ class Backend(Protocol):
 
     def explain(self, error: Exception) -> AttuneError: ...
 
+    def may_stop_heartbeats(self, error: Exception) -> bool:
+        """Whether it is a sign that workers, too, could not write."""
+
     def may_pass_at_once(self, error: Exception) -> bool:
         """Whether it was only a deadlock, or a connection that had broken while it was idle."""
 

@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import Connection, Table, delete, func, select
 
 from attune.model.errors import RefusedError, StorageError
-from attune.store import schema, tables
+from attune.store import lease, schema, tables
 from attune.store.transaction import alone, is_postgres
 
 # Rows of these may be large, so few are held at a time.
@@ -16,6 +16,8 @@ def copy(source: Connection, target: Connection, name: str) -> dict[str, int]:
     """Returns the number of rows in each table."""
     if running := source.execute(select(tables.worker.c.name).join(tables.incarnation)).scalars().all():
         raise RefusedError(f"The worker {running[0]} is still running, and what it did next would not be copied.", 409)
+    if is_postgres(source) and lease.is_held(source):
+        raise RefusedError("A server is still running on it, and what it did next would not be copied.", 409)
     alone(target)
     if schema.revision(target, name) and any(_count(target, each) for each in _made_by_users()):
         raise RefusedError(f"The database {name} is not empty. Create a new one to copy into.", 409)

@@ -26,7 +26,7 @@ Operation = Callable[[Connection, list[Any]], list[Any]]
 
 _MOST_IN_A_GROUP = 500
 _TRIES = 3
-_CLOSING_SECONDS = 35
+_CLOSING_SECONDS = 5
 
 
 @dataclass(slots=True)
@@ -180,8 +180,8 @@ class Database:
         self.backend.tell_others(connection, write.news)
 
     def _explained(self, caught: Exception) -> Exception:
-        self.mishaps += isinstance(error := self.backend.explain(caught), UnreachableError)
-        return error
+        self.mishaps += self.backend.may_stop_heartbeats(caught)
+        return self.backend.explain(caught)
 
     def _answer(self, changes: list[_Change], news: News) -> None:
         for change in changes:

@@ -1,5 +1,6 @@
 """What is particular to PostgreSQL: its sessions, its clock and its errors."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from time import time
@@ -37,6 +38,8 @@ _CONNECTING = {
 _IDLE_READERS = 4
 # Out of connections; read-only, as after a failover; locked; shut down; silent in a transaction; a deadlock.
 _PASSING = ("08", "53300", "25006", "55P03", "57", "25P03", "40")
+# The same without deadlocks, and with a full or failing disk.
+_OUTAGES = ("08", "53", "25006", "55P03", "57", "58", "25P03")
 
 
 class Postgres:
@@ -105,8 +108,17 @@ class Postgres:
         if isinstance(cause, psycopg.DataError) and state is None:
             return RefusedError("A name or a filter holds a NUL character.")
         if state is None or state.startswith(_PASSING):
-            return UnreachableError(f"The database {self.name} is out of reach: {said}.")
-        return StorageError(f"The database {self.name} failed: {said}.")
+            remedy = " Create it, as with `createdb --owner USER NAME`." * bool(
+                re.search('database ".*" does not exist', said)
+            )
+            return UnreachableError(f"The database {self.name} is out of reach: {said}.{remedy}")
+        remedy = " Its user has to own it, or a schema named attune in it." * (state == "42501")
+        return StorageError(f"The database {self.name} failed: {said}.{remedy}")
+
+    def may_stop_heartbeats(self, error: Exception) -> bool:
+        cause = getattr(error, "orig", error)
+        state = getattr(cause, "sqlstate", None)
+        return state.startswith(_OUTAGES) if state else isinstance(cause, psycopg.OperationalError)
 
     def may_pass_at_once(self, error: Exception) -> bool:
         cause = getattr(error, "orig", error)

@@ -4,16 +4,17 @@ They wait in lanes, one for each demand, so the scheduler reads only the front o
 back by a concurrency limit moves to a side lane of that limit, where it is in nobody's way.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from sqlalchemy import Connection, Integer, bindparam, func, select, text, tuple_, update
 
-from attune.model.placement import Demand, demand_from
+from attune.model import jsontext
+from attune.model.placement import Demand, demand_from, demand_prefix
 from attune.store.prepared import Prepared, among
 from attune.store.tables import execution
-from attune.store.transaction import moment, write_of
+from attune.store.transaction import is_postgres, moment, write_of
 
 c = execution.c
 # By the status, since to mention the lane would tempt a planner to walk that index.
@@ -42,22 +43,29 @@ def side_lane(demand: str, limit_key: str, limit_size: int) -> str:
     return f"{demand}\t{limit_key}\t{limit_size}"
 
 
-# One step through the index for each lane, however long they are.
-_LANES = Prepared(
-    text("""
-        WITH RECURSIVE found(lane) AS (
-            SELECT (SELECT lane FROM execution WHERE lane IS NOT NULL ORDER BY lane LIMIT 1)
-            UNION ALL
-            SELECT (SELECT lane FROM execution WHERE lane > found.lane ORDER BY lane LIMIT 1)
-            FROM found WHERE found.lane IS NOT NULL
-        )
-        SELECT lane FROM found WHERE lane IS NOT NULL""")
-)
+# For each prefix, one step through the index for each lane, however long they are.
+_FIRST_LANE = "(SELECT lane FROM execution WHERE lane > {} AND lane < {} || '~~' ORDER BY lane LIMIT 1)"
+_LANES = {
+    on_postgres: Prepared(
+        text(f"""
+            WITH RECURSIVE found(prefix, lane) AS (
+                SELECT value, {_FIRST_LANE.format("value", "value")} FROM {prefixes}
+                UNION ALL
+                SELECT prefix, {_FIRST_LANE.format("found.lane", "prefix")} FROM found WHERE found.lane IS NOT NULL
+            )
+            SELECT lane FROM found WHERE lane IS NOT NULL""")
+    )
+    for on_postgres, prefixes in {
+        True: "json_array_elements_text(CAST(:prefixes AS json))",
+        False: "json_each(:prefixes)",
+    }.items()
+}
 
 
-def lanes(connection: Connection) -> list[Lane]:
-    found = []
-    for (name,) in _LANES.rows(connection):
+def lanes(connection: Connection, workers: Iterable[str]) -> list[Lane]:
+    """Those that name no worker, or one of these."""
+    found, prefixes = [], jsontext.dump([demand_prefix(name) for name in {None, *workers}])
+    for (name,) in _LANES[is_postgres(connection)].rows(connection, prefixes=prefixes):
         demand, *limit = name.split("\t")
         found.append(Lane(name, demand_from(demand), *((limit[0], int(limit[1])) if limit else ())))
     return found
@@ -85,8 +93,10 @@ def limits_in_use(connection: Connection) -> dict[str | None, int]:
     return dict(_IN_USE.rows(connection))
 
 
-_ASSIGN = Prepared(update(execution).where(among(c.id), *_waiting).values(holder=bindparam("to"), lane=None))
-_MOVE = Prepared(update(execution).where(among(c.id), *_waiting).values(lane=bindparam("to")))
+# One that is locked is being ended by a transaction that wants the lease next. To wait for it would be a deadlock.
+_UNLOCKED = select(c.id).where(among(c.id), *_waiting).with_for_update(skip_locked=True).correlate(None)
+_ASSIGN = Prepared(update(execution).where(c.id.in_(_UNLOCKED)).values(holder=bindparam("to"), lane=None))
+_MOVE = Prepared(update(execution).where(c.id.in_(_UNLOCKED)).values(lane=bindparam("to")))
 
 
 def assign(connection: Connection, holder: str, ids: list[int]) -> None:

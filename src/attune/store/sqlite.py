@@ -122,6 +122,9 @@ class SqliteFile:
             finally:
                 connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * _BUSY_SECONDS}")
 
+    def may_stop_heartbeats(self, error: Exception) -> bool:
+        return isinstance(getattr(error, "orig", error), sqlite3.OperationalError)
+
     def may_pass_at_once(self, error: Exception) -> bool:
         return False
 

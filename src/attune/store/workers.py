@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, case, delete, func, insert, select, update
 
 from attune.model import jsontext
 from attune.model.errors import NameTakenError
@@ -41,7 +41,8 @@ def register(connection: Connection, environment: int, registration: Registratio
         if (each.environment_id, each.name) == (environment, name) and each.id != holder and not each.temporary
     ]
     if rivals and not registration.temporary:
-        detail = f"A worker named {name} is already running on {rivals[0].host}. Give this one another --name."
+        detail = f"A worker named {name} is already running on {rivals[0].host}. Give this one another"
+        detail += " worker.name, or start a server with --no-worker."
         raise NameTakenError(detail, rivals[0].last_heartbeat, rivals[0].directory)
     worker_id = rivals[0].worker_id if rivals else _describe(connection, environment, registration)
     queue.take_back(connection, holder)
@@ -109,7 +110,7 @@ def change(connection: Connection, worker_id: int, draining: bool | None, labels
     lease.hold_off_scheduling(connection)
     row = connection.execute(select(worker).where(w.id == worker_id)).one()
     own, changes = json.loads(row.own_labels), json.loads(row.label_changes) | labels
-    changes = {name: value for name, value in changes.items() if value != own.get(name)}
+    changes = {name: value for name, value in changes.items() if value is not None or name in own}
     values = {"draining": row.draining if draining is None else draining, "label_changes": jsontext.dump(changes)}
     connection.execute(update(worker).where(w.id == worker_id), values)
     _derive(connection, worker_id)
@@ -127,7 +128,8 @@ def remove(connection: Connection, holder: str, lost: bool, heartbeat: str | Non
 def of_environment(connection: Connection, environment: int) -> Sequence[AnyRow]:
     """Each with the number of executions that it holds."""
     held = select(func.count()).select_from(incarnation).join(execution, execution.c.holder == i.id)
-    stalled = select(func.max(i.stalled)).where(i.worker_id == w.id).scalar_subquery().label("stalled")
+    why_idle = case((i.slots == 0, "It is shutting down."), else_=i.stalled)
+    stalled = select(func.max(why_idle)).where(i.worker_id == w.id).scalar_subquery().label("stalled")
     query = select(worker, held.where(i.worker_id == w.id).scalar_subquery().label("load"), stalled)
     return connection.execute(query.where(w.environment_id == environment).order_by(w.name)).all()
 
