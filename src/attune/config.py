@@ -69,6 +69,8 @@ class WorkerSettings:
     task_timeout: float = _setting(_PERIOD, 300)
     shutdown_grace: float = _setting(_WAIT, 30)
     kill_grace: float = _setting(_WAIT, 5)
+    build_timeout: float = _setting(_PERIOD, 1800)
+    dependency_retention_days: float = _setting(_DAYS, 14)
     passthrough_env: list[str] = _setting({"type": "array", "items": _TEXT}, list)
 
 
@@ -129,6 +131,10 @@ class Settings:
         if self.database.is_postgres:
             return address.rpartition("@")[2].partition("?")[0].replace("localhost", "127.0.0.1").replace(":5432/", "/")
         return str(self.home / address[1:])
+
+    @property
+    def dependencies_dir(self) -> Path:
+        return self.home / "dependencies"
 
     @cached_property
     def artifacts_dir(self) -> Path:

@@ -6,7 +6,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from attune.api import catalog, executions, health, secrets, workers
+from attune.api import catalog, datastore, executions, health, secrets, workers
 from attune.api.plumbing import Admin, problem
 from attune.model.errors import AttuneError, RefusedError
 from attune.service.facade import Service
@@ -15,7 +15,7 @@ from attune.service.facade import Service
 def create(service: Service, admin: Admin, check_readiness: Callable[[], Awaitable[None]]) -> FastAPI:
     application = health.create(check_readiness)
     application.state.service, application.state.admin = service, admin
-    for router in executions.router, catalog.router, secrets.router, workers.router:
+    for router in executions.router, catalog.router, secrets.router, datastore.router, workers.router:
         application.include_router(router, prefix="/api/v1")
     for kind, explain in _EXPLANATIONS.items():
         application.add_exception_handler(kind, _answering_with(explain))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from attune.cli import history, operating, packs, running, secrets, terminal, workers
+from attune.cli import datastore, history, operating, packs, running, secrets, terminal, workers
 from attune.cli.session import ConfigOption, EnvOption, JsonOption
 from attune.model.errors import AttuneError, RefusedError
 
@@ -17,6 +17,7 @@ _SUBJECTS = {
     "pack": packs.pack,
     "action": packs.action,
     "secret": secrets.secret,
+    "datastore": datastore.datastore,
     "workers": workers.workers,
     "db": operating.db,
 }

@@ -46,17 +46,26 @@ def check(session: Session, path: Folder = Path()) -> None:
 
 @command(pack)
 def install(
-    session: Session, source: Annotated[str, typer.Argument(metavar="SOURCE", help="The pack's folder.")]
+    session: Session,
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="A folder, an archive, or URL[@REF][#subdirectory=PATH] of git.")
+    ],
+    requirements: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Python packages to install in the place of the pack's own.")
+    ] = None,
 ) -> None:
-    """Install a pack, or replace the installed version."""
-    from attune.packs import archive, folder
+    """Install a pack, or replace the installed version. Workers install its dependencies when they first need them."""
+    from attune.packs import archive
+    from attune.packs.dependencies import REQUIREMENTS
+    from attune.packs.sources import Source
 
-    if "://" in source:
-        raise RefusedError("This release installs packs from folders. Clone or download it first.")
-    data = archive.build(folder.gather(Path(source), session.settings.limits))
+    named = Source.named(source)
+    replaced = {REQUIREMENTS: archive.PackFile(requirements.read_bytes())} if requirements else {}
+    with terminal.progress(f"Reading {named.shown}"):
+        data = archive.build(named.gather(session.settings.limits) | replaced)
     api = session.connect()
-    with terminal.progress(f"Installing {source}"):
-        installed = api.call("POST", "/packs", data, origin=terminal.sendable(source))
+    with terminal.progress(f"Installing {named.shown}"):
+        installed = api.call("POST", "/packs", data, origin=terminal.sendable(named.shown))
     terminal.warn(installed["warnings"])
     title = " ".join(filter(None, [installed["ref"], installed["version"]]))
     session.show(installed, lambda _: terminal.say(f"Installed {title}, with {_count(installed)}."))
@@ -78,7 +87,7 @@ def show_pack(session: Session, ref: Ref) -> None:
     """Show a pack."""
     found = session.connect().call("GET", path_of("packs", ref))
     fields = [
-        *((name, found[name]) for name in ("ref", "version", "description", "digest")),
+        *((name, found[name]) for name in ("ref", "version", "description", "format", "digest")),
         ("installed", _installed(found)),
         ("config", _describe_schema(found["config_schema"])),
         *((name, "\n".join(found[name])) for name in ("actions", "warnings")),
@@ -119,7 +128,14 @@ def remove(session: Session, ref: Ref) -> None:
 def list_actions(session: Session, of: Annotated[str | None, typer.Option("--pack", metavar="REF")] = None) -> None:
     """List the actions that can be run."""
     actions = session.connect().call("GET", "/actions", pack=of)["items"]
-    rows = [(each["ref"], each["runner_type"], each["description"]) for each in actions]
+    rows = [
+        (
+            each["ref"],
+            each["runner_type"],
+            f"Unavailable: {why}." if (why := each["unavailable"]) else each["description"],
+        )
+        for each in actions
+    ]
     session.show(actions, lambda _: terminal.print_table(("REF", "RUNNER", "DESCRIPTION"), rows, "It has no actions."))
 
 
@@ -143,7 +159,8 @@ def _describe_schema(schema: dict[str, Any]) -> str:
     for name, part in schema.get("properties", {}).items():
         part = part if isinstance(part, dict) else {}
         kind = part.get("enum") or part.get("type", "any")
-        facts = [" | ".join(map(str, kind)) if isinstance(kind, list) else kind]
+        facts = [" | ".join("null" if each is None else str(each) for each in kind) if isinstance(kind, list) else kind]
+        facts += ["immutable"] if part.get("readOnly") else []
         facts += ["secret"] if part.get("secret") else []
         if "default" in part:
             facts.append(f"default {json.dumps(part['default'], ensure_ascii=False)}")

@@ -55,8 +55,9 @@ def _from_file(api: Connection, path: Path, limits: Limits) -> Target:
 
 def _in_folder(api: Connection, name: str, pack_dir: Path, limits: Limits) -> Target:
     from attune.packs import folder
+    from attune.packs.sources import Source
 
-    snapshot = _snapshot(api, folder.gather(pack_dir, limits), str(pack_dir))
+    snapshot = _snapshot(api, folder.gather(pack_dir, limits), Source(str(pack_dir)).shown)
     actions = {action["ref"]: action for action in snapshot["actions"]}
     if "/" in name:
         path = os.path.relpath(name, pack_dir)

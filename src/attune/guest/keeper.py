@@ -167,7 +167,5 @@ class Keeper:
         return list(asked.values()), []
 
     def _tell(self, news: object) -> None:
-        try:
-            self.worker.send(marshal.dumps(news, wire.MARSHAL_VERSION))  # type: ignore[arg-type]
-        except OSError:
+        if not wire.tell(self.worker, marshal.dumps(news, wire.MARSHAL_VERSION)):  # type: ignore[arg-type]
             self.connected = False

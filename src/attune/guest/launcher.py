@@ -3,12 +3,13 @@
 import _socket
 import fcntl
 import gc
+import json
 import os
 import signal
 import site
 import sys
 
-from . import processes, python_action, wire
+from . import preloading, processes, python_action, wire
 from .keeper import WAKING_SIGNALS, Keeper, wake_on_message
 
 
@@ -16,7 +17,7 @@ def main() -> None:
     worker = _socket.socket(fileno=os.dup(0))
     os.dup2(nothing := os.open(os.devnull, os.O_RDONLY), 0)
     os.close(nothing)
-    guarding = "--keep-processes" not in sys.argv
+    scratch, guarding, modules, search_path = json.loads(sys.argv[1])
     if guarding:
         wire.adopt_orphans()
     del os.environ["LD_BIND_NOW"]
@@ -28,8 +29,15 @@ def main() -> None:
     gc.collect()
     gc.disable()
     gc.freeze()
-    python_action.rehearse(sys.argv[1])
+    python_action.rehearse(scratch)
+    # After the rehearsal, which would run their `atexit` functions.
+    problem = preloading.preload(modules, search_path)
+    gc.collect()
     gc.freeze()
+    if problem:
+        wire.tell(worker, problem.encode(errors="backslashreplace")[: wire.MESSAGE_SIZE])
+        os._exit(1)
+    wire.tell(worker, wire.READY)
 
     keepers: set[int] = set()
     connected = True

@@ -16,6 +16,7 @@ _MOST_ERROR_CHARACTERS = 65536
 _REHEARSALS = 20
 _CACHE_SUFFIX = f".{sys.implementation.cache_tag}.compiled"
 _ENVIRONMENT: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+_Call = tuple[str, str, str, dict[str, object], list[str], int, str, tuple[str, dict[str, object], float] | None]
 
 
 def prepare_interpreter() -> None:
@@ -30,7 +31,7 @@ def rehearse(folder: str) -> None:
     wire.write_private(path, b"def run(x):\n    return {'text': 'x', 'list': [x, 0.5]}\n")
     for _ in range(_REHEARSALS):
         _set_variables(b"ATTUNE_RUNNER", b"python")
-        _perform(marshal.loads(marshal.dumps((path, "rehearsal", "run", {"x": 1}, [], 8, folder))), "/")
+        _perform(marshal.loads(marshal.dumps((path, "rehearsal", "run", {"x": 1}, [], 8, folder, None))), "/")
     del sys.modules["rehearsal"]
 
 
@@ -48,8 +49,8 @@ def main(descriptors: list[int]) -> None:
         os._exit(code)
 
 
-def _perform(call: tuple[str, str, str, dict[str, object], list[str], int, str], directory: str) -> int:
-    path, name, function, parameters, search_path, depth, channel = call
+def _perform(call: _Call, directory: str) -> int:
+    path, name, function, parameters, search_path, depth, channel, convention = call
     pid = os.getpid()
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = path
@@ -59,8 +60,11 @@ def _perform(call: tuple[str, str, str, dict[str, object], list[str], int, str],
     code = 0
     try:
         os.chdir(directory)
-        exec(_compiled(path), module.__dict__)
-        value = _call(module, function, parameters) if function else None
+        if convention:
+            value = _follow(*convention, path, parameters, depth, channel)
+        else:
+            exec(compiled(path), module.__dict__)
+            value = _call(module, function, parameters) if function else None
         # A process that the action forked may come back this way too.
         if value is not None and os.getpid() == pid:
             wire.write_private(channel + "/result", python_result.encode(value, depth))
@@ -94,7 +98,7 @@ def _set_variables(names: bytes, values: bytes) -> None:
         _ENVIRONMENT[name] = value
 
 
-def _compiled(path: str) -> CodeType:
+def compiled(path: str) -> CodeType:
     """A pack's files never change, so compiled code kept beside one needs none of importlib's costly checks."""
     cache = path + _CACHE_SUFFIX
     try:
@@ -127,6 +131,20 @@ def _call(module: ModuleType, function: str, parameters: dict[str, object]) -> o
 
         return asyncio.run(value)
     return value
+
+
+def _follow(
+    name: str,
+    options: dict[str, object],
+    timeout: float,
+    path: str,
+    parameters: dict[str, object],
+    depth: int,
+    channel: str,
+) -> object:
+    from .convention import Call
+
+    return sys.modules[f"{__package__}.{name}"].run(Call(path, parameters, options, timeout, depth, channel))
 
 
 def _exit_code(request: SystemExit) -> int:

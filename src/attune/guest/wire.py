@@ -8,6 +8,8 @@ import os
 # Worker to launcher, with a socket: the kind of keeper to start on it.
 FORKING = b"fork"
 SPAWNING = b"spawn"
+# Launcher to worker, once. Any other message says why it cannot start.
+READY = b"ready"
 # Worker to keeper. Any other message is an order, marshalled, with the launch and the three streams attached.
 STOP = b"stop"
 # Why a keeper stopped its action.
@@ -59,6 +61,15 @@ def receive(connection: _socket.socket, flags: int = 0) -> tuple[bytes, list[int
     except ConnectionError:
         return b"", []
     return message, memoryview(attached[0][2]).cast("i").tolist() if attached else []
+
+
+def tell(connection: _socket.socket, message: bytes) -> bool:
+    """False if the other side is gone."""
+    try:
+        connection.send(message)
+    except OSError:
+        return False
+    return True
 
 
 def read_all(descriptor: int) -> bytes:

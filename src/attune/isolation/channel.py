@@ -3,9 +3,11 @@
 A language's shim leaves `result` or `error` in it. The `action-*` tools make calls, as guest/tool.sh shows.
 """
 
+import asyncio
+import json
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
@@ -14,8 +16,11 @@ from typing import Any
 from attune.guest.wire import write_private
 from attune.isolation.workspace import Workspace
 from attune.model import jsontext
-from attune.model.errors import RefusedError
+from attune.model.errors import AttuneError, RefusedError
 from attune.model.limits import Limits
+
+Datastore = Callable[[Any], Awaitable[Any]]
+"""Takes a request of the action's, and gives the answer."""
 
 _TOOLS = ("action-get", "action-set", "action-log", "action-fail")
 # The action owns this folder, and could put a link or a FIFO where we expect a file.
@@ -30,9 +35,25 @@ def install_tools(folder: Path) -> None:
         (folder / name).chmod(0o755)
 
 
+def _take_format(arguments: list[str]) -> tuple[list[str], Callable[[Any], str]]:
+    """The other arguments, and how to show a value. JSON is YAML too."""
+    words = [part for each in arguments for part in (each.split("=", 1) if each.startswith("--format=") else [each])]
+    if "--format" not in words:
+        return words, jsontext.as_text
+    at = words.index("--format")
+    if (form := words[at + 1 : at + 2]) not in (["json"], ["yaml"], ["smart"]):
+        raise RefusedError("--format takes json or yaml.")
+    return words[:at] + words[at + 2 :], jsontext.as_text if form == ["smart"] else json.dumps
+
+
 class Channel:
     def __init__(
-        self, workspace: Workspace, parameters: dict[str, Any], limits: Limits, log: Callable[[str], None]
+        self,
+        workspace: Workspace,
+        parameters: dict[str, Any],
+        limits: Limits,
+        log: Callable[[str], None],
+        datastore: Datastore | None = None,
     ) -> None:
         self.folder = workspace.path
         self._bell = workspace.bell
@@ -44,6 +65,12 @@ class Channel:
         self._limits = limits
         self._log = log
         self._values_size = 0
+        self._datastore = datastore
+        self._consulting: set[asyncio.Task[None]] = set()
+
+    def close(self) -> None:
+        for task in self._consulting:
+            task.cancel()
 
     def open_bell(self) -> int:
         # Holding both ends means that a caller's leaving is never an end of file.
@@ -73,24 +100,41 @@ class Channel:
         tool = "action"
         try:
             tool, *arguments = (self.take(f"{call}.request") or b"\0").decode(errors="replace").split("\0")[:-1] or [""]
-            status, reply = b"0\n", self._perform(tool, arguments)
+            if tool == "datastore" and self._datastore and arguments:
+                self._consulting.add(task := asyncio.create_task(self._consult(self._datastore, call, arguments[0])))
+                task.add_done_callback(self._consulting.discard)
+            else:
+                self._reply(call, 0, self._perform(tool, arguments))
         except RefusedError as refusal:
-            status, reply = b"2\n", f"{tool}: {refusal}\n"
+            self._reply(call, 2, f"{tool}: {refusal}\n")
+
+    async def _consult(self, datastore: Datastore, call: str, request: str) -> None:
+        try:
+            status, reply = 0, jsontext.dump(await datastore(jsontext.parse(request, 2, "The request")))
+        except (AttuneError, ValueError) as error:
+            status, reply = 2, str(error)
+        with suppress(OSError):
+            self._reply(call, status, reply)
+
+    def _reply(self, call: str, status: int, text: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(f"{self.folder}/{call}.reply")
-        write_private(f"{self.folder}/{call}.reply", reply.encode())
+        write_private(f"{self.folder}/{call}.reply", text.encode())
         done = os.open(f"{self.folder}/{call}.done", os.O_WRONLY | _WARILY)
         try:
-            os.write(done, status)
+            os.write(done, b"%d\n" % status)
         finally:
             os.close(done)
 
     def _perform(self, tool: str, arguments: list[str]) -> str:
+        show: Callable[[Any], str] = jsontext.as_text
+        if tool == "action-get":
+            arguments, show = _take_format(arguments)
         match tool, arguments:
             case "action-get", []:
-                return jsontext.as_text(self._parameters) + "\n"
+                return show(self._parameters) + "\n"
             case "action-get", [name]:
-                return jsontext.as_text(self._get(name)) + "\n"
+                return show(self._get(name)) + "\n"
             case "action-set", [_, *_]:
                 for assignment in arguments:
                     self._set(assignment)

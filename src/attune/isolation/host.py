@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from attune.guest import wire
+from attune.guest.removal import remove_tree
 from attune.isolation.channel import Channel, install_tools
-from attune.isolation.launch import Command, Ending, KeeperLostError, Launch, Output, StartError
+from attune.isolation.launch import BARE, Command, Ending, Interpreter, KeeperLostError, Launch, Output, StartError
 from attune.isolation.launcher import Keeper, Launcher
 from attune.isolation.strays import INCARNATION_VARIABLE, kill_strays
 from attune.isolation.streams import FileStream, Pipes, PipeStream
@@ -30,13 +31,25 @@ class Host:
         passed = {*_ALWAYS_PASSED, *passthrough_env}
         env = {name: value for name, value in os.environ.items() if name in passed or name.startswith("LC_")}
         self._tools = str(directory / "bin")
-        env["PATH"] = f"{self._tools}:{env.get('PATH', os.defpath)}"
+        self.path = env.get("PATH", os.defpath)
+        """The worker's own."""
+        env["PATH"] = f"{self._tools}:{self.path}"
         # A daemon that is meant to live on has a launcher of its own, which neither marks nor adopts it.
         self._env = {False: env | {INCARNATION_VARIABLE: incarnation}, True: env}
-        self._launchers: dict[bool, Launcher] = {}
+        self._launchers: dict[tuple[Interpreter, bool], Launcher] = {}
         self._pipes = Pipes()
         self._nothing = os.open(os.devnull, os.O_RDONLY)
-        self._launcher(keep_processes=False)
+        self._launcher(BARE, keep_processes=False)
+
+    async def warm(self, interpreter: Interpreter, keep_processes: bool, seconds: float) -> None:
+        """Waits for its `preload`, which is no part of any action's time. Raises StartError."""
+        if not (launcher := self._launcher(interpreter, keep_processes)).started.done():
+            await asyncio.wait([launcher.started], timeout=seconds)
+        if not launcher.started.done():
+            launcher.close()
+            raise StartError(f"Its preload took longer than worker.build_timeout ({seconds:g} s).")
+        if problem := launcher.started.result():
+            raise StartError(problem)
 
     async def run(self, launch: Launch, channel: Channel, output: Output) -> Ending:
         """Returns once every process of the action is gone. Cancelling stops them, and still returns the ending."""
@@ -52,6 +65,7 @@ class Host:
                 resources.callback(stream.close)
                 descriptors.append(stream.writer)
             self._pipes.watch(bell := channel.open_bell(), channel.ring)
+            resources.callback(channel.close)
             resources.callback(self._pipes.drain, bell)
             return await self._supervise(launch, channel.folder, descriptors)
 
@@ -64,7 +78,6 @@ class Host:
         os.close(self._nothing)
 
     async def _supervise(self, launch: Launch, workspace: str, descriptors: list[int]) -> Ending:
-        kind = wire.SPAWNING if isinstance(launch.program, Command) else wire.FORKING
         order = (
             launch.timeout,
             self._kill_grace,
@@ -72,7 +85,7 @@ class Host:
             workspace,
             launch.fence and launch.fence.for_keeper,
         )
-        launcher, keeper, waiting = self._hand_over(kind, launch.keep_processes, order, descriptors)
+        launcher, keeper, waiting = self._hand_over(launch, order, descriptors)
         while True:
             try:
                 report = await waiting
@@ -96,11 +109,15 @@ class Host:
         return Ending(128 + signal if signal else code, signal, timed_out, cut_short, killed, spared)
 
     def _hand_over(
-        self, kind: bytes, keep_processes: bool, order: tuple[Any, ...], descriptors: list[int]
+        self, launch: Launch, order: tuple[Any, ...], descriptors: list[int]
     ) -> tuple[Launcher, Keeper, asyncio.Future[Any]]:
+        program = launch.program
+        kind, interpreter = (
+            (wire.SPAWNING, BARE) if isinstance(program, Command) else (wire.FORKING, program.interpreter)
+        )
         # An idle keeper or launcher may have been killed a moment ago. An order that was not sent started nothing.
         for _ in range(100):
-            launcher, keeper = self._launcher(keep_processes), None
+            launcher, keeper = self._launcher(interpreter, launch.keep_processes), None
             try:
                 keeper = launcher.acquire(kind)
                 return launcher, keeper, keeper.start(order, descriptors)
@@ -109,11 +126,14 @@ class Host:
                     keeper.close()
         raise StartError("The action could not be started: the launcher keeps dying.")
 
-    def _launcher(self, keep_processes: bool) -> Launcher:
-        launcher = self._launchers.get(keep_processes)
+    def _launcher(self, interpreter: Interpreter, keep_processes: bool) -> Launcher:
+        launcher = self._launchers.get((interpreter, keep_processes))
         if launcher is None or launcher.closed:
+            self._launchers = {key: each for key, each in self._launchers.items() if not (each.closed and each.reap(0))}
             scratch = tempfile.mkdtemp(prefix="launcher-", dir=self._directory)
-            launcher = self._launchers[keep_processes] = Launcher(self._env[keep_processes], scratch, keep_processes)
+            launcher = Launcher(interpreter, self._env[keep_processes], scratch, keep_processes)
+            launcher.started.add_done_callback(lambda _: remove_tree(scratch))
+            self._launchers[interpreter, keep_processes] = launcher
         return launcher
 
     def _encode(self, launch: Launch, channel: Channel) -> bytes:
@@ -131,6 +151,7 @@ class Host:
                 program.search_path,
                 self.limits.depth,
                 channel.folder,
+                program.convention and (*program.convention, launch.timeout),
             )
             variables = ["\0".join(each).encode(errors="surrogateescape") for each in (env, env.values())]
             parts = (call, variables, launch.working_dir)

@@ -1,9 +1,30 @@
 """What a runtime hands over to be started, and what it gets back."""
 
+import sys
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from attune.isolation.fence import Fence
+
+# The interpreter behind the service's virtual environment, so that `sys.executable` leads to none of its libraries.
+PYTHON: str = getattr(sys, "_base_executable", sys.executable)
+
+
+class Interpreter(NamedTuple):
+    """A Python with some modules imported. Each has a launcher of its own."""
+
+    python: str = PYTHON
+    preload: tuple[str, ...] = ()
+    search_path: tuple[str, ...] = ()
+    """Where else to look for those."""
+
+
+BARE = Interpreter()
+
+
+class Convention(NamedTuple):
+    module: str
+    options: dict[str, Any]
 
 
 @dataclass(slots=True)
@@ -21,6 +42,9 @@ class PythonCall:
     module: str
     function: str
     search_path: list[str]
+    interpreter: Interpreter = BARE
+    convention: Convention | None = None
+    """What runs the file, if it is not simply run."""
 
 
 @dataclass(slots=True, kw_only=True)

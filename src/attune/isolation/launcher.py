@@ -1,10 +1,10 @@
 """The worker's side of a launcher and its keepers."""
 
 import asyncio
+import json
 import marshal
 import socket
 import subprocess
-import sys
 from array import array
 from contextlib import suppress
 from pathlib import Path
@@ -12,11 +12,12 @@ from typing import Any
 
 from attune import guest
 from attune.guest import wire
+from attune.isolation.launch import BARE, PYTHON, Interpreter
 
 _IDLE_SECONDS = 60
+# After these, a pack's own launcher gives back the memory of what it has preloaded.
+_UNUSED_SECONDS = 600
 _BOOT = str(Path(guest.__file__).with_name("boot.py"))
-# The interpreter behind the service's virtual environment, so that `sys.executable` leads to none of its libraries.
-PYTHON: str = getattr(sys, "_base_executable", sys.executable)
 
 
 def _send(connection: socket.socket, message: bytes, descriptors: list[int]) -> None:
@@ -76,22 +77,14 @@ class Keeper:
 
 
 class Launcher:
-    def __init__(self, env: dict[str, str], scratch: str, keep_processes: bool) -> None:
+    def __init__(self, interpreter: Interpreter, env: dict[str, str], scratch: str, keep_processes: bool) -> None:
         self._connection, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        # Isolated, unbuffered so that output is live, and with no site-packages but a pack's own.
+        options = ["-I", "-u", "-X", "utf8", *(["-S"] if interpreter.python == PYTHON else [])]
+        orders = json.dumps([scratch, not keep_processes, interpreter.preload, interpreter.search_path])
         with theirs:
             self._process = subprocess.Popen(
-                # Isolated, without site-packages, and unbuffered so that output is live.
-                [
-                    PYTHON,
-                    "-I",
-                    "-S",
-                    "-u",
-                    "-X",
-                    "utf8",
-                    _BOOT,
-                    scratch,
-                    *(["--keep-processes"] if keep_processes else []),
-                ],
+                [interpreter.python, *options, _BOOT, orders],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 # Otherwise each fork would look up again every C function that it is the first to call.
@@ -104,11 +97,15 @@ class Launcher:
         self._idle: dict[bytes, list[Keeper]] = {wire.FORKING: [], wire.SPAWNING: []}
         self._loop = asyncio.get_running_loop()
         self.closed = False
-        # It never writes, so readable means dead.
-        self._loop.add_reader(self._connection.fileno(), self.close)
+        self.started: asyncio.Future[str | None] = self._loop.create_future()
+        """Gives why it could not, or None."""
+        self._is_permanent = interpreter == BARE
+        self._last_used = self._loop.time()
+        self._loop.add_reader(self._connection.fileno(), self._receive)
         self._timer = self._loop.call_later(_IDLE_SECONDS, self._retire_idle_keepers)
 
     def acquire(self, kind: bytes) -> Keeper:
+        self._last_used = self._loop.time()
         while self._idle[kind]:
             if not (keeper := self._idle[kind].pop()).gone:
                 return keeper
@@ -133,6 +130,11 @@ class Launcher:
         """The process exits once its last keeper has."""
         if not self.closed:
             self.closed = True
+            if not self.started.done():
+                # It may be stuck in an import, where it would never notice us leave.
+                if not self._is_permanent:
+                    self._process.kill()
+                self.started.set_result("Its Python ended before it was ready.")
             self._timer.cancel()
             self._loop.remove_reader(self._connection.fileno())
             self._connection.close()
@@ -140,12 +142,23 @@ class Launcher:
                 while keepers:
                     keepers.pop().close()
 
-    def reap(self, seconds: float) -> None:
+    def reap(self, seconds: float) -> bool:
+        """Whether the process has gone."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
+        return self._process.returncode is not None
+
+    def _receive(self) -> None:
+        message, _ = wire.receive(self._connection)
+        if message and not self.started.done():
+            self.started.set_result(None if message == wire.READY else message.decode(errors="replace"))
+        if message != wire.READY:
+            self.close()
 
     def _retire_idle_keepers(self) -> None:
         for keepers in self._idle.values():
             while keepers and self._loop.time() - keepers[0].idle_since >= _IDLE_SECONDS:
                 keepers.pop(0).close()
         self._timer = self._loop.call_later(_IDLE_SECONDS, self._retire_idle_keepers)
+        if self.started.done() and not self._is_permanent and self._loop.time() - self._last_used > _UNUSED_SECONDS:
+            self.close()

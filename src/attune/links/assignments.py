@@ -1,27 +1,30 @@
 """From the rows of executions that are starting to what their worker needs, with every secret resolved."""
 
 import json
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Connection
 
 from attune.links.grants import grant
-from attune.model.action import Action, Schema
+from attune.model.action import Action, Pack
 from attune.model.errors import DamageError, RefusedError
 from attune.model.retry import Retry
-from attune.model.schema import with_defaults
 from attune.model.secret import Grant
 from attune.model.secret_fields import Hidden, conceal, secret_paths, with_values
 from attune.model.subschemas import field_name
 from attune.model.worker import Assignment
+from attune.service.lookups import Lookups
 from attune.service.vault import Vault
-from attune.store import packs, secrets
+from attune.store import datastore, packs, secrets
 
 _MOST_GRANTS_KEPT = 64
 
 
 class Assignments:
-    def __init__(self, vault: Vault, environment: int, encrypt: bool) -> None:
+    def __init__(self, vault: Vault, lookups: Lookups, environment: int, encrypt: bool) -> None:
+        self._lookups = lookups
         self._vault = vault
         self._environment = environment
         self._encrypt = encrypt
@@ -34,12 +37,15 @@ class Assignments:
         return [self._assignment(connection, row, grants) for row in rows]
 
     def _assignment(self, connection: Connection, row: tuple[Any, ...], grants: dict[str, Grant]) -> Assignment:
-        number, uuid, digest, parameters, context, request, given, retry, limit, *stored = row
+        number, uuid, user, digest, parameters, context, request, given, retry, limit, *stored = row
         definition, pack, config, *sealed = stored
         action, terms = packs.action_from(definition), json.loads(request)
+        # No other worker's work can take the place of one whose limit is its own worker's.
+        has_rivals = limit and not action.concurrency.get("per_worker")
         assignment = Assignment(
             id=number,
             uuid=uuid,
+            user=user,
             action=action,
             pack_digest=digest,
             parameters=json.loads(parameters),
@@ -48,12 +54,12 @@ class Assignments:
             timeout=terms["timeout"],
             keep_processes=terms.get("keep_processes", False),
             working_dir=action.working_dir or json.loads(given).get("working_dir"),
-            fenced=bool(limit or (retry and "abandoned" in Retry(**json.loads(retry)).when)),
+            fenced=bool(has_rivals or (retry and "abandoned" in Retry(**json.loads(retry)).when)),
         )
         try:
             if self._encrypt:
                 assignment.data_key = self._vault.make_data_key(connection, number)
-            self._reveal(connection, assignment, packs.pack_from(pack).config, *sealed)
+            self._reveal(connection, assignment, packs.pack_from(pack), *sealed)
             if definition not in grants:
                 grants[definition] = self._grant(connection, action)
             assignment.grant = grants[definition]
@@ -62,26 +68,40 @@ class Assignments:
         return assignment
 
     def _reveal(
-        self, connection: Connection, assignment: Assignment, schema: Schema, parameters: str | None, config: str | None
+        self, connection: Connection, assignment: Assignment, pack: Pack, parameters: str | None, config: str | None
     ) -> None:
         hidden = self._vault.open(connection, parameters, "A secret parameter")
         assignment.parameters = with_values(assignment.parameters, hidden)
         assignment.secret_fields = _named("The parameter", hidden)
-        if schema or config:
+        if pack.config or config or (pack.templated and assignment.config):
             hidden = self._vault.open(connection, config, f"The config of {assignment.action.pack}")
-            values = assignment.config = with_defaults(with_values(assignment.config, hidden), schema)
+            values, hidden = self._lookups.config(
+                connection, self._environment, assignment.user, pack, assignment.config, hidden
+            )
+            assignment.config = values
             # A default, or the version that runs, may add to what was stored as secret.
-            paths = [*(path for path, _ in hidden), *secret_paths(values, schema)]
+            paths = [*(path for path, _ in hidden), *secret_paths(values, pack.config)]
             assignment.secret_fields |= _named("The config key", conceal(values, paths)[1])
 
     def _grant(self, connection: Connection, action: Action) -> Grant:
         stored = secrets.in_scope(connection, self._environment, action.pack, action.ref)
         wanted = None if action.secrets is None else tuple(action.secrets)
-        if (terms := (stored, wanted, tuple(action.required_secrets))) not in self._grants:
+        terms = stored, wanted, tuple(action.required_secrets)
+        entries = datastore.encrypted_values(connection, self._environment) if action.uses_datastore else ()
+        if (terms, entries) not in self._grants:
             if len(self._grants) >= _MOST_GRANTS_KEPT:
                 self._grants.clear()
-            self._grants[terms] = grant(self._vault.ring(connection) if stored else None, *terms)
-        return self._grants[terms]
+            granted = grant(self._vault.ring(connection) if stored else None, *terms)
+            self._grants[terms, entries] = replace(granted, values=granted.values | self._clear(connection, entries))
+        return self._grants[terms, entries]
+
+    def _clear(self, connection: Connection, entries: tuple[str, ...]) -> set[str]:
+        """It may ask for any of these, so all are masked in its output."""
+        values = set()
+        for sealed in entries:
+            with suppress(DamageError):
+                values.add(self._vault.ring(connection).decrypt(sealed, "An entry").decode())
+        return values
 
 
 def _named(kind: str, hidden: Hidden) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Hashable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
@@ -48,7 +48,7 @@ class DirectLink:
         self._broker = broker
         self._service = service
         self._environment = environment
-        self._assignments = Assignments(service.vault, environment.id, encrypt)
+        self._assignments = Assignments(service.vault, service.lookups, environment.id, encrypt)
         self._loop = asyncio.get_running_loop()
         self._begin: Callable[[Assignment], None] | None = None
         self._heard_of: deque[int] = deque(maxlen=1000)
@@ -101,6 +101,9 @@ class DirectLink:
 
     async def pack(self, digest: str) -> bytes:
         return await self._database.read(packs.archive, self._environment.id, digest)
+
+    async def datastore(self, request: Any) -> Any:
+        return await self._service.datastore.serve_action(self._environment.id, request)
 
     async def withdraw(self) -> None:
         self._begin = None

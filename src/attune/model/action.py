@@ -2,14 +2,31 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 Schema = dict[str, Any]
 
 RUNNER_BY_SUFFIX = {".py": "python", ".sh": "shell", ".bash": "shell", ".js": "node", ".cjs": "node", ".mjs": "node"}
 PACK_REF = re.compile(r"\w[\w-]{0,99}")
+ACTION_NAME = re.compile(r"\w[\w.-]{0,199}")
 RUNTIME_ENTRY_POINTS = "attune.runtimes"
 LONGEST_TIMEOUT = 10**9
+OUTPUT_FORMATS = ("text", "json", "yaml", "jsonl")
+
+
+class Dependencies(TypedDict):
+    """What a worker installs before it first runs an action."""
+
+    installer: Literal["uv", "npm"]
+    key: str
+    """The same for all actions of a pack that would get the same packages."""
+    listed_in: str | None
+    """A file of the pack."""
+    packages: list[str]
+    lent: list[str]
+    """Packages that come after the others on the path, and are resolved apart, so their pins cannot clash."""
+    python: str | None
+    """The versions that will do."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,12 +43,24 @@ class Action:
     """What to call in it. Empty when it runs as a script."""
     code: str | None = None
     parameters: Schema
+    templated: bool = False
+    """Its defaults may be templates, and a caller's text is cast to the declared type."""
     timeout: float | None = None
+    timeout_parameter: str | None = None
+    """A parameter whose value, if it has one, is the timeout."""
     env: dict[str, str] = field(default_factory=dict)
     working_dir: str | None = None
     keep_processes: bool = False
     stdin_format: str | None = None
     """The format in which it also gets its parameters on stdin."""
+    output_format: str | None = None
+    """How stdout is read as its result. None to take it if it looks like one."""
+    dependencies: Dependencies | None = None
+    preload: list[str] = field(default_factory=list)
+    convention: str | None = None
+    """A module of `attune.guest` that starts it, in the place of its runtime."""
+    convention_options: dict[str, Any] = field(default_factory=dict)
+    uses_datastore: bool = False
     secrets: list[str] | None = None
     """The stored secrets that it gets, or None for all that are in scope."""
     required_secrets: list[str] = field(default_factory=list)
@@ -39,7 +68,7 @@ class Action:
     retry: dict[str, Any] = field(default_factory=dict)
     """The arguments of a `Retry`."""
     concurrency: dict[str, Any] = field(default_factory=dict)
-    """`limit`, and perhaps `by` and `when_full`."""
+    """`limit`, and perhaps `by`, `group`, `per_worker` and `when_full`."""
     unavailable: str | None = None
     """Why it cannot be run."""
 
@@ -53,7 +82,15 @@ class Pack:
     ref: str
     version: str | None = None
     description: str = ""
+    dialect: str = "attune"
+    """The format that it was read from."""
     config: Schema = field(default_factory=dict)
+    templated: bool = False
+    """Its config may name entries of the datastore."""
+    needs_config: bool = True
+    """False if its actions run without one, whatever the schema requires of one that is given."""
+    skipped: dict[str, int] = field(default_factory=dict)
+    """How many it has of each kind of thing that is no action, such as sensors."""
     problems: list[str] = field(default_factory=list)
     """What will make an action fail when it runs."""
     warnings: list[str] = field(default_factory=list)
@@ -63,5 +100,9 @@ class Pack:
 class PackVersion:
     digest: str
     pack: Pack
+
+
+@dataclass(frozen=True)
+class WholePack(PackVersion):
     actions: dict[str, Action]
     """By ref."""

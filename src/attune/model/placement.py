@@ -1,6 +1,8 @@
 """Where an execution may run, and which workers that allows."""
 
 import json
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -18,6 +20,8 @@ LABELS = {
 }
 STRATEGIES = ("least_loaded", "round_robin", "warm")
 PRIORITY = {"type": "integer", "minimum": -1_000_000, "maximum": 1_000_000}
+PER_WORKER = "worker:"
+"""What the key of a concurrency limit starts with, if each worker has that limit to itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +86,26 @@ class Incarnation:
             and demand.labels.items() <= self.labels.items()
             and (not self.exclusive or bool(demand.on or demand.labels))
         )
+
+
+class LimitsInUse:
+    """How many executions under each concurrency limit are assigned or running."""
+
+    def __init__(self, held: Iterable[tuple[str, int | None, int]] = ()) -> None:
+        """Takes the key of a limit, the ID of a worker, and a count."""
+        self._counts = Counter[object]()
+        for key, worker_id, count in held:
+            self.add(key, worker_id, count)
+
+    def add(self, key: str, worker_id: int | None, count: int = 1) -> None:
+        self._counts[_counted_as(key, worker_id)] += count
+
+    def with_room(self, key: str, size: int, workers: Iterable[Incarnation]) -> list[Incarnation]:
+        return [each for each in workers if self._counts[_counted_as(key, each.worker_id)] < size]
+
+
+def _counted_as(key: str, worker_id: int | None) -> object:
+    return (key, worker_id) if key.startswith(PER_WORKER) else key
 
 
 def labels_text(labels: dict[str, str]) -> str:

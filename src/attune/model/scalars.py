@@ -6,6 +6,7 @@ from typing import Any
 
 from attune.model import jsontext
 from attune.model.action import Schema
+from attune.model.subschemas import for_property
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,1000}")
@@ -75,13 +76,7 @@ def branches(schema: Any) -> list[Schema]:
 
 
 def property_schema(schema: Any, name: str) -> Any:
-    found = []
-    for branch in branches(schema):
-        declared = branch.get("properties")
-        found.append(
-            declared[name] if isinstance(declared, dict) and name in declared else branch.get("additionalProperties")
-        )
-    return {"anyOf": found}
+    return {"anyOf": [part for branch in branches(schema) for part in for_property(branch, name)]}
 
 
 def item_schema(schema: Any, index: int) -> Any:

@@ -10,7 +10,7 @@ from attune.model.action import Schema
 from attune.model.errors import RefusedError, nearest, shorten
 from attune.model.scalars import branches
 from attune.model.secret_fields import is_secret, may_hold_secret, sayable
-from attune.model.subschemas import Path, field_name
+from attune.model.subschemas import Path, field_name, for_property
 
 _MOST_PROBLEMS = 5
 _ARTICLES = {
@@ -51,10 +51,11 @@ def with_defaults(values: Any, schema: Any) -> Any:
         return values
     merged = dict(values)
     for name, declared in schema.get("properties", {}).items():
-        if name in merged:
+        if name not in merged and isinstance(declared, dict) and "default" in declared:
+            merged[name] = declared["default"]
+    for name in merged:
+        for declared in for_property(schema, name):
             merged[name] = with_defaults(merged[name], declared)
-        elif isinstance(declared, dict) and "default" in declared:
-            merged[name] = with_defaults(declared["default"], declared)
     return merged
 
 

@@ -54,7 +54,7 @@ def below(schemas: list[Schema], step: str | int, root: Schema, alternatives: bo
     """What applies to one item or property of a value to which `schemas` apply."""
     declared: list[Any] = []
     for schema in schemas:
-        declared += _for_item(schema, step) if isinstance(step, int) else _for_property(schema, step)
+        declared += _for_item(schema, step) if isinstance(step, int) else for_property(schema, step)
     rest = "unevaluatedItems" if isinstance(step, int) else "unevaluatedProperties"
     return applying(declared or [schema.get(rest) for schema in schemas], root, alternatives)
 
@@ -73,7 +73,7 @@ def _for_item(schema: Schema, index: int) -> list[Any]:
     return [part for part in (own, schema.get("contains")) if part is not None]
 
 
-def _for_property(schema: Schema, name: str) -> list[Any]:
+def for_property(schema: Schema, name: str) -> list[Any]:
     named = [schema["properties"][name]] if name in schema.get("properties", {}) else []
     doubtful = []
     for pattern, part in schema.get("patternProperties", {}).items():

@@ -37,6 +37,7 @@ class Assignment:
 
     id: int
     uuid: str
+    user: str
     action: Action
     pack_digest: str
     parameters: dict[str, Any]

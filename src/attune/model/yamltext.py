@@ -24,10 +24,13 @@ _HINTS = {
 }
 
 
-def load(data: bytes, source: str, depth: int) -> Any:
-    """Unquoted scalars come back as Unquoted. Errors name `source` and the line."""
+def load(data: bytes, source: str, depth: int, last_wins: bool = False) -> Any:
+    """Unquoted scalars come back as Unquoted. Errors name `source` and the line.
+
+    With `last_wins`, a name may be given twice, as the tools that other formats were written for allow.
+    """
     try:
-        return _Builder(yaml.parse(data, Loader=yaml.CSafeLoader), source, depth).document()
+        return _Builder(yaml.parse(data, Loader=yaml.CSafeLoader), source, depth, last_wins).document()
     except yaml.MarkedYAMLError as error:
         # The parser reads ahead of us, and has a far larger limit of its own.
         if "nesting depth" in str(error.problem):
@@ -37,8 +40,8 @@ def load(data: bytes, source: str, depth: int) -> Any:
         raise RefusedError(f"{source} is not UTF-8 text, or holds control characters. Save it as UTF-8.") from None
 
 
-def load_mapping(data: bytes, source: str, depth: int) -> dict[str, Any]:
-    document = load(data, source, depth)
+def load_mapping(data: bytes, source: str, depth: int, last_wins: bool = False) -> dict[str, Any]:
+    document = load(data, source, depth, last_wins)
     if document is not None and not isinstance(document, dict):
         raise RefusedError(f"{source} must hold `name: value` lines, with a space after each colon.")
     return document or {}
@@ -56,7 +59,8 @@ def _describe(error: yaml.MarkedYAMLError, data: bytes, source: str) -> str:
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any], source: str, depth: int) -> None:
+    def __init__(self, events: Iterator[Any], source: str, depth: int, last_wins: bool) -> None:
+        self.last_wins = last_wins
         self.events = events
         self.source = source
         self.depth = depth
@@ -133,7 +137,7 @@ class _Builder:
                     if not isinstance(part, dict):
                         raise self._refuse(event, "`<<` can merge only mappings.")
                     merged = part | merged
-            elif event.value in own:
+            elif event.value in own and not self.last_wins:
                 raise self._refuse(event, f"{event.value!r} is given twice.")
             else:
                 own[event.value] = value

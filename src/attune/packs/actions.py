@@ -8,16 +8,22 @@ from importlib.metadata import entry_points
 from pathlib import PurePosixPath
 from typing import Any
 
-from attune.model import yamltext
-from attune.model.action import LONGEST_TIMEOUT, RUNNER_BY_SUFFIX, RUNTIME_ENTRY_POINTS, Action
+from attune.model.action import (
+    ACTION_NAME,
+    LONGEST_TIMEOUT,
+    OUTPUT_FORMATS,
+    RUNNER_BY_SUFFIX,
+    RUNTIME_ENTRY_POINTS,
+    Action,
+)
 from attune.model.errors import RefusedError, nearest
-from attune.model.limits import Limits
 from attune.model.placement import LABELS
 from attune.model.retry import RETRY_KEYS
 from attune.model.scalars import typed
 from attune.model.schema import Checker, closed, without_nulls
 from attune.model.secret import NAME_PATTERN, NAME_RULE
-from attune.packs.archive import Files
+from attune.packs.contents import Contents
+from attune.packs.dependencies import Lists
 from attune.packs.parameters import ANYTHING, read_schema
 from attune.packs.signature import read_signature
 
@@ -44,15 +50,17 @@ _KEYS = closed(
             {
                 "limit": {"type": "integer", "minimum": 1, "maximum": 1_000_000},
                 "by": {"type": "array", "items": _TEXT},
+                "group": _TEXT,
+                "per_worker": {"type": "boolean"},
                 "when_full": {"type": "string", "enum": ["wait", "cancel"]},
             },
             required=["limit"],
         ),
         "parameter_delivery": {"enum": ["env", "stdin"]},
         "parameter_format": {"enum": ["json", "yaml", "dotenv"]},
+        "output_format": {"enum": list(OUTPUT_FORMATS)},
     }
 )
-_NAME = re.compile(r"\w[\w.-]{0,199}")
 # Only a guess: the shim looks at what is really exported, and otherwise lets the file run as a script.
 _MAY_EXPORT_RUN = re.compile(rb"(?=.*?\bexports?\b)(?=.*?\brun\b)", re.DOTALL)
 _LEADING_COMMENT = re.compile(rb"(?:#!.*\n)?\s*(?:#|//) +(?!shellcheck|SPDX|Copyright|-\*-)(\S.*)")
@@ -68,32 +76,30 @@ def runner_for(path: str, data: bytes) -> str | None:
 
 
 class ActionReader:
-    """Paths are within the pack. `shown` turns one into the path that the user knows."""
+    """Paths are within the pack."""
 
-    def __init__(self, pack: str, files: Files, origin: str, limits: Limits) -> None:
-        self.problems: list[str] = []
-        """What will fail when it runs, but need not keep the pack's other actions from running."""
+    def __init__(self, pack: str, contents: Contents, preload: list[str]) -> None:
+        self.problems = contents.problems
+        self.shown = contents.shown
         self._pack = pack
-        self._files = files
-        self._origin = origin
-        self._limits = limits
-
-    def shown(self, path: str) -> str:
-        return posixpath.join(self._origin, path)
+        self._contents = contents
+        self._files = contents.files
+        self._lists = Lists(contents, pack)
+        self._preload = preload
 
     def from_script(self, path: str) -> Action:
         return self._complete({"name": name_for(path), "entry_point": path}, "", None, self.shown(path))
 
     def from_yaml(self, path: str) -> Action:
         source = self.shown(path)
-        document = yamltext.load_mapping(self._files[path].data, source, self._limits.depth)
+        document = self._contents.mapping(path)
         declared = document.pop("parameters", None)
         # Taking out the last name in the list must not give the action every secret.
         if document.get("secrets", []) is None:
             document["secrets"] = []
         keys = without_nulls(typed(document, _KEYS), _KEYS)
         Checker(_KEYS, "key").check(keys, source)
-        if not _NAME.fullmatch(keys.setdefault("name", name_for(path))):
+        if not ACTION_NAME.fullmatch(keys.setdefault("name", name_for(path))):
             raise RefusedError(f"{source}: the name {keys['name']!r} may hold only letters, digits, `_`, `-` and `.`.")
         if "code" in keys:
             function = keys.pop("entry_point", "")
@@ -108,6 +114,8 @@ class ActionReader:
         for name in action.concurrency.get("by", ()):
             if name not in known and action.parameters.get("additionalProperties") is False:
                 raise RefusedError(f"{source}: concurrency.by names {name!r}, not a parameter.{nearest(name, known)}")
+        if action.concurrency.get("per_worker") and action.concurrency.get("when_full") == "cancel":
+            raise RefusedError(f"{source}: `when_full: cancel` decides before there is a worker, so not per_worker.")
         return replace(action, declared_in=path)
 
     def _locate(self, file: str, yaml_path: str) -> str:
@@ -147,6 +155,9 @@ class ActionReader:
             working_dir=keys.get("working_dir"),
             keep_processes=keys.get("keep_processes", False),
             stdin_format=keys.get("parameter_format", "json") if keys.get("parameter_delivery") == "stdin" else None,
+            output_format=keys.get("output_format"),
+            dependencies=self._lists.for_script(runner, text, script),
+            preload=self._preload if runner == "python" else [],
             secrets=keys.get("secrets"),
             required_secrets=keys.get("required_secrets", []),
             **{key: keys.get(key, {}) for key in ("labels", "retry", "concurrency")},

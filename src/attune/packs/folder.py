@@ -10,13 +10,15 @@ from attune.model.limits import Limits
 from attune.packs.archive import Files, PackFile
 
 MANIFESTS = ("pack.yaml", "pack.yml")
+JUJU_ACTIONS = "actions.yaml"
+SIGNS_OF_A_PACK = (*MANIFESTS, JUJU_ACTIONS)
 _LITTER = {".git", ".hg", ".svn", ".DS_Store", "__MACOSX", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 # A virtual environment, and an Attune home with its database and token.
 _SIGNS_OF_A_FOREIGN_FOLDER = ("pyvenv.cfg", "attune.db")
 
 
 def is_pack(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in MANIFESTS)
+    return any((folder / name).is_file() for name in SIGNS_OF_A_PACK)
 
 
 def missing(path: Path, noun: str) -> NotFoundError:
@@ -47,18 +49,26 @@ def gather(folder: Path, limits: Limits) -> Files:
 
 
 def _walk(folder: Path, root: Path, above: tuple[Path, ...]) -> Iterator[tuple[Path, os.stat_result]]:
-    """A link is taken as what it points to."""
+    """A link is taken as what it points to, and as nothing if that is not there."""
     for path in folder.iterdir():
         # `._name` is macOS's companion of a file, and `.#name` is Emacs's lock.
         if path.name in _LITTER or path.name.startswith(("._", ".#")):
+            continue
+        if path.is_symlink() and not os.path.exists(path):
+            _refuse_if_outside(path, root)
             continue
         details = path.stat()
         is_folder = stat.S_ISDIR(details.st_mode)
         if is_folder and any((path / sign).exists() for sign in _SIGNS_OF_A_FOREIGN_FOLDER):
             continue
-        if path.is_symlink() and not path.resolve().is_relative_to(root):
-            raise RefusedError(f"{path} is a link that leaves the pack. Put a copy in its place.")
+        if path.is_symlink():
+            _refuse_if_outside(path, root)
         if stat.S_ISREG(details.st_mode):
             yield path, details
         elif is_folder and path.resolve() not in (root, *above):
             yield from _walk(path, root, (*above, path.resolve()))
+
+
+def _refuse_if_outside(link: Path, root: Path) -> None:
+    if not Path(os.path.realpath(link)).is_relative_to(root):
+        raise RefusedError(f"{link} is a link that leaves the pack. Put a copy in its place.")

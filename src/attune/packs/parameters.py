@@ -11,7 +11,7 @@ from attune.model.schema import Checker, closed, with_defaults
 
 ANYTHING: Schema = {"type": "object"}
 
-_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _TEXT = {"type": "string"}
 _NAMES = {"type": "array", "items": _TEXT}
 _PLAIN_KEYWORDS: dict[str, Any] = {
@@ -46,12 +46,16 @@ def read_schema(declared: Any, source: str, key: str) -> Schema:
             schema["additionalProperties"] = False
     else:
         schema = _hoist_required(closed(reader.each(declared, key)))
+    check_validity(schema, source, key)
+    _check_defaults(schema, source, key)
+    return schema
+
+
+def check_validity(schema: Schema, source: str, key: str) -> None:
     try:
         Checker(schema, "parameter")
     except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError) as error:
         raise RefusedError(f"{source}: {key} is not a valid JSON Schema: {shorten(error.message, 300)}.") from None
-    _check_defaults(schema, source, key)
-    return schema
 
 
 def _is_whole_without_type(declared: dict[str, Any]) -> bool:
@@ -81,7 +85,7 @@ class _Reader:
         if not isinstance(declared, dict):
             if isinstance(flag := typed(declared, {"type": "boolean"}), bool) and declared.lower() in ("true", "false"):
                 return flag
-            example = declared if declared in _TYPES else "string"
+            example = declared if declared in TYPES else "string"
             raise self._refuse(where, f"must be a schema, such as {{type: {example}}}.")
         schema = {key: self._keyword(key, value, where) for key, value in declared.items() if key not in _VALUES}
         schema = {key: value for key, value in schema.items() if value is not None}
@@ -121,9 +125,9 @@ class _Reader:
     def _types(self, value: Any, at: str) -> Any:
         names = ["null" if name is None else str(name) for name in (value if isinstance(value, list) else [value])]
         for name in names:
-            if name not in _TYPES:
+            if name not in TYPES:
                 meant = {"float": "number", "list": "array", "dict": "object", "int": "integer"}.get(name, name)
-                raise self._refuse(at, f"cannot be {shorten(name)!r}.{nearest(meant, _TYPES)}")
+                raise self._refuse(at, f"cannot be {shorten(name)!r}.{nearest(meant, TYPES)}")
         return names if isinstance(value, list) else names[0]
 
     def _refuse(self, where: str, cause: str) -> RefusedError:

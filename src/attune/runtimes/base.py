@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from attune.isolation.channel import Datastore
 from attune.isolation.fence import Fence
 from attune.isolation.host import Host
-from attune.isolation.launch import Output
+from attune.isolation.launch import BARE, Convention, Interpreter, Output
 from attune.isolation.workspace import Workspace
 from attune.model.execution import ErrorKind
 
@@ -38,6 +39,10 @@ class ExecutionContext:
     workspace: Workspace
     isolation: Host
     fence: Fence | None = None
+    output_format: str | None = None
+    interpreter: Interpreter = BARE
+    convention: Convention | None = None
+    datastore: Datastore | None = None
 
 
 @dataclass(slots=True, kw_only=True)

@@ -1,19 +1,23 @@
 """Passes output on, and keeps just enough of it to find a result and to explain a failure."""
 
 import re
+import sys
 from typing import Any
 
 from attune.isolation.launch import Output
-from attune.model import jsontext
-from attune.model.errors import TooLargeError
+from attune.model import jsontext, yamltext
+from attune.model.errors import RefusedError, TooLargeError
 from attune.model.limits import Limits
+from attune.model.scalars import typed
 
 _TAIL = 1 << 16
+_READ_WHOLE = ("yaml", "jsonl")
 _STARTS_JSON = re.compile(rb'\s*[\[{"]')
 
 
 class Capture:
-    def __init__(self, output: Output, limits: Limits) -> None:
+    def __init__(self, output: Output, limits: Limits, form: str | None = None) -> None:
+        self._form = form
         self.message = output.message
         self.masked = output.masked
         self._output = output
@@ -47,6 +51,20 @@ class Capture:
         return line.strip() if newline or len(self._stderr) < _TAIL else ""
 
     def printed_result(self) -> Any:
+        """None if stdout is not in the form that the action named."""
+        if self._form not in _READ_WHOLE:
+            return None if self._form == "text" else self._printed_json()
+        try:
+            self._limits.check("result_size", len(self._stdout) if self._whole else sys.maxsize, "What it printed")
+            if self._form == "yaml":
+                return typed(yamltext.load(bytes(self._stdout), "What it printed", self._limits.depth), {})
+            lines = [line for line in self._stdout.decode().split("\n") if line.strip()]
+            return [jsontext.parse(line, self._limits.depth - 1, "A line that it printed") for line in lines]
+        except (RefusedError, ValueError) as error:
+            self.message(f"It has no result, since stdout cannot be read as {self._form}: {error}")
+            return None
+
+    def _printed_json(self) -> Any:
         """Stdout if it is JSON, else its last line if that is a JSON object or array."""
         printed = self._stdout.rstrip()
         start = printed.rfind(b"\n") + 1
@@ -72,8 +90,9 @@ class Capture:
         held = self._stdout
         last_line = held.rfind(b"\n", 0, len(held.rstrip())) + 1
         keep_from = len(held) - _TAIL
-        for start in [0] * self._whole + [last_line] * bool(last_line or not self._first_line_cut):
-            if _STARTS_JSON.match(held, start):
+        starts = [0] * self._whole + [last_line] * bool(last_line or not self._first_line_cut)
+        for start in starts if self._form != "text" else ():
+            if _STARTS_JSON.match(held, start) or (self._form in _READ_WHOLE and self._whole):
                 if len(held) - start <= self._limits.result_size:
                     keep_from = min(keep_from, start)
                     break

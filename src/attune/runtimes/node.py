@@ -20,6 +20,8 @@ class NodeRuntime(CommandRuntime):
             # Inline code has no ending or package.json to say which kind of module it is.
             suffix = ".mjs" if _MODULE_SYNTAX.search(context.code) else ".cjs"
             script = str(Path(script).rename(Path(script).with_suffix(suffix)))
+            if context.pack_dir:
+                Path(script).with_name("node_modules").symlink_to(context.pack_dir / "node_modules")
         return [self.program, _SHIM, script, context.entry_point] if context.entry_point else [self.program, script]
 
     def _variables(self, context: ExecutionContext) -> dict[str, str]:

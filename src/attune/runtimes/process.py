@@ -42,8 +42,8 @@ class ProcessRuntime(ABC):
     async def execute(self, context: ExecutionContext) -> ExecutionResult:
         began = time.monotonic()
         limits = context.isolation.limits
-        channel = Channel(context.workspace, context.parameters, limits, context.output.message)
-        capture = Capture(context.output, limits)
+        channel = Channel(context.workspace, context.parameters, limits, context.output.message, context.datastore)
+        capture = Capture(context.output, limits, context.output_format)
         try:
             ending = await context.isolation.run(self._launch(context), channel, capture)
             context.workspace.inhabited = context.keep_processes or bool(ending.spared)
@@ -55,7 +55,7 @@ class ProcessRuntime(ABC):
             result = ExecutionResult(error=str(error), error_kind="execution")
         result.stdout, result.stderr = capture.stdout_tail(), capture.stderr_tail()
         silent = result.exit_code == 0 and result.result is None and not result.stdout and not result.stderr
-        if silent and self.calls_run and not context.entry_point:
+        if silent and self.calls_run and not (context.entry_point or context.convention):
             context.output.message("It has no function named `run`, so it ran as a script.")
         result.duration_ms = round((time.monotonic() - began) * 1000)
         return result
@@ -67,13 +67,18 @@ class ProcessRuntime(ABC):
         if context.code is not None:
             script = workspace.write(f"action{self.suffix}", context.code.encode())
         else:
-            script = str(context.code_path)
+            script = str(context.code_path or "")
+        program: Command | PythonCall
+        if context.convention:
+            program, variables = PythonCall(script, "__main__", "", [], context.interpreter, context.convention), {}
+        else:
+            program, variables = self._program(context, script), self._variables(context)
         return Launch(
-            program=self._program(context, script),
+            program=program,
             parameters=context.parameters,
             env={
                 **context.env,
-                **self._variables(context),
+                **variables,
                 "ATTUNE_CHANNEL": workspace.path,
                 "ATTUNE_FILES_DIR": workspace.files_dir,
                 "ATTUNE_PARAMETER_FILE": workspace.write("parameters.json", jsontext.dump(context.parameters).encode()),
@@ -100,7 +105,7 @@ class CommandRuntime(ProcessRuntime):
 
     def _program(self, context: ExecutionContext, script: str) -> Command:
         program, *arguments = self.command(context, script)
-        if (found := shutil.which(program)) is None:
+        if (found := shutil.which(program, path=context.env.get("PATH")) or shutil.which(program)) is None:
             raise SetupError(f"The action needs {program}, which is not installed on this worker.")
         return Command([found, *arguments])
 
@@ -127,7 +132,7 @@ def _interpret(ending: Ending, context: ExecutionContext, channel: Channel, capt
             result.result = jsontext.parse(returned.decode(), context.isolation.limits.depth, "The result")
         else:
             result.result = channel.values or capture.printed_result()
-        result.error = channel.failure or (_failure(ending, channel, capture) if ending.exit_code else None)
+        result.error = channel.failure or _failure(ending, channel, capture)
     except TooLargeError as refusal:
         result.error = str(refusal)
     except ValueError as error:
@@ -139,9 +144,11 @@ def _interpret(ending: Ending, context: ExecutionContext, channel: Channel, capt
     return result
 
 
-def _failure(ending: Ending, channel: Channel, capture: Capture) -> str:
+def _failure(ending: Ending, channel: Channel, capture: Capture) -> str | None:
     if reported := channel.take("error"):
         return reported.decode(errors="replace")
+    if not ending.exit_code:
+        return None
     if ending.signal:
         return f"Killed by signal {ending.signal} ({signal.strsignal(ending.signal)})."
     last_line = capture.last_line_of_stderr()

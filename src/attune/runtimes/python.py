@@ -20,4 +20,5 @@ class PythonRuntime(ProcessRuntime):
         # Under its own name where that hides nothing, so that a process spawned by `multiprocessing` can import it.
         stem = os.path.basename(script).removesuffix(".py")
         module = stem if stem.isidentifier() and stem not in sys.stdlib_module_names else "__action__"
-        return PythonCall(script, module if context.entry_point else "__main__", context.entry_point, search_path)
+        module = module if context.entry_point else "__main__"
+        return PythonCall(script, module, context.entry_point, search_path, context.interpreter)

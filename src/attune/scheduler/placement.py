@@ -1,13 +1,13 @@
 """One round of placing: the fronts of the lanes that a free worker suits, merged by priority and then by arrival."""
 
 import heapq
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
 from sqlalchemy import Connection
 
-from attune.model.placement import Incarnation
+from attune.model.placement import Incarnation, LimitsInUse
 from attune.scheduler.strategies import Strategy
 from attune.store import queue, workers
 from attune.store.queue import Lane, Waiting
@@ -39,9 +39,9 @@ class Round:
         cut_short = False
         lanes = queue.lanes(self._connection, (each.name for each in self._workers.values()))
         for waiting, lane, suited in heapq.merge(*map(self._front_of, lanes)):
-            if self._is_full(waiting.limit_key, waiting.limit_size):
+            if not (allowed := self._within_limit(waiting, suited)):
                 self._put_aside(waiting, lane)
-            elif free := [each for each in suited if each.load < each.slots]:
+            elif free := [each for each in allowed if each.load < each.slots]:
                 if cut_short := bool(self._only) and any(each.id != self._only for each in free):
                     break
                 self._give(waiting, self._strategy.choose(free, waiting.pack_digest))
@@ -58,10 +58,8 @@ class Round:
         suited = [each for each in self._workers.values() if each.suits(lane.demand)]
         last, ahead = queue.FRONT, list[Waiting]()
         wanted, more = min(sum(each.slots - each.load for each in suited), lane.limit_size or _LARGEST_READ), True
-        while (
-            any(each.load < each.slots for each in suited)
-            and not self._is_full(lane.limit_key, lane.limit_size)
-            and (lane.limit_key or self._room_aside > 0)
+        while (lane.limit_key or self._room_aside > 0) and any(
+            each.load < each.slots for each in self._within_limit(lane, suited)
         ):
             if not ahead and more:
                 ahead = queue.next_in(self._connection, lane, last, wanted)[::-1]
@@ -71,11 +69,11 @@ class Round:
             yield (last := ahead.pop()), lane, suited
 
     @cached_property
-    def _in_use(self) -> Counter[str | None]:
-        return Counter(queue.limits_in_use(self._connection))
+    def _in_use(self) -> LimitsInUse:
+        return queue.limits_in_use(self._connection)
 
-    def _is_full(self, limit_key: str | None, limit_size: int) -> bool:
-        return limit_key is not None and self._in_use[limit_key] >= limit_size
+    def _within_limit(self, under: Waiting | Lane, suited: list[Incarnation]) -> list[Incarnation]:
+        return self._in_use.with_room(under.limit_key, under.limit_size, suited) if under.limit_key else suited
 
     def _put_aside(self, waiting: Waiting, lane: Lane) -> None:
         if waiting.limit_key and not lane.limit_key:
@@ -86,4 +84,4 @@ class Round:
         worker.load += 1
         self._assigned[worker.id].append(waiting.id)
         if waiting.limit_key:
-            self._in_use[waiting.limit_key] += 1
+            self._in_use.add(waiting.limit_key, worker.worker_id)

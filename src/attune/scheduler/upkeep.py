@@ -30,6 +30,7 @@ class Upkeep:
     async def run_on_own_disk(self) -> None:
         """For a worker in a cluster, where the servers' settings say what the database keeps."""
         while True:
+            await self._retention.sweep_dependencies()
             with outlasting_outages("Deleting old artifacts"):
                 await self._retention.sweep_disk()
             await asyncio.sleep(_PERIOD_SECONDS)

@@ -1,7 +1,7 @@
 """Packs and their actions."""
 
 import asyncio
-from dataclasses import asdict
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from attune import packs
 from attune.model import jsontext
-from attune.model.action import Action, PackVersion
+from attune.model.action import ACTION_NAME, Action, PackVersion, WholePack
 from attune.model.caller import Caller
 from attune.model.errors import NotFoundError, RefusedError, nearest, shorten
 from attune.model.limits import Limits
@@ -22,11 +22,11 @@ from attune.store import packs as stored
 from attune.store.database import Database
 
 CORE = "core"
-_MOST_CACHED_VERSIONS = 256
+_MOST_REMEMBERED = 1024
 
 
 @cache
-def _core() -> tuple[PackVersion, bytes]:
+def _core() -> tuple[WholePack, bytes]:
     return read_pack(folder.gather(Path(packs.__file__).with_name(CORE), Limits()), CORE, Limits())
 
 
@@ -35,7 +35,9 @@ class Catalog:
         self._database = database
         self._configs = configs
         self._limits = limits
-        self._versions: dict[tuple[int, str], PackVersion] = {}
+        # One by one, so that a pack with thousands of actions costs no more to run from than a small one.
+        self._found: dict[tuple[int, str, str], tuple[PackVersion, Action]] = {}
+        self._stored: set[tuple[int, str]] = set()
 
     async def install(self, caller: Caller, data: bytes, origin: str) -> dict[str, Any]:
         version, normalised = await self._read(data, origin, manifest_required=True)
@@ -46,7 +48,7 @@ class Catalog:
 
         if await self._database.write(install):
             await self._database.erase_old_pages()
-        self._remember(caller, version)
+        self._found.clear()
         described = await self.pack(caller, version.pack.ref)
         if problem := await self.config_problem(caller, version):
             described["warnings"].append(problem)
@@ -56,7 +58,7 @@ class Catalog:
         """Stores a version that can be run by its digest, and installs nothing."""
         version, normalised = await self._read(data, origin, manifest_required=False)
         await self._store(caller, version, normalised)
-        return _describe_pack(version, None) | {
+        return _describe_pack(version, [], None) | {
             "actions": [describe_action(version, each) for each in version.actions.values()]
         }
 
@@ -68,12 +70,13 @@ class Catalog:
         return described
 
     async def packs(self, caller: Caller) -> list[dict[str, Any]]:
-        return [_describe_pack(version, when) for version, when in await self._current_versions(caller)]
+        return [await self.pack(caller, ref) for ref in await self._refs_of_packs(caller)]
 
     async def pack(self, caller: Caller, ref: str) -> dict[str, Any]:
         version = await self.current(caller, ref)
         installed = await self._database.read(stored.installed, caller.environment.id)
-        return _describe_pack(version, installed[ref][1] if ref in installed else None)
+        refs = await self._database.read(stored.refs, caller.environment.id, version.digest)
+        return _describe_pack(version, refs, installed[ref][1] if ref in installed else None)
 
     async def config(self, caller: Caller, ref: str) -> dict[str, Any]:
         pack = (await self.current(caller, ref)).pack
@@ -90,63 +93,80 @@ class Catalog:
         return await self._database.read(self._configs.problem, caller.environment.id, version.pack)
 
     async def actions(self, caller: Caller, pack: str | None = None) -> list[dict[str, Any]]:
-        versions = [(await self.current(caller, pack), None)] if pack else await self._current_versions(caller)
-        return [describe_action(version, each) for version, _ in versions for each in version.actions.values()]
+        described = []
+        for ref in [pack] if pack else await self._refs_of_packs(caller):
+            version = await self.current(caller, ref)
+            found = await self._database.read(stored.actions, caller.environment.id, version.digest)
+            described += [describe_action(version, each) for each in found.values()]
+        return described
 
     async def find(self, caller: Caller, ref: str, digest: str | None = None) -> tuple[PackVersion, Action]:
         """In the installed pack, or in the version with that digest."""
-        version = await (self._version(caller, digest) if digest else self._installed(caller, ref.partition(".")[0]))
-        if version and ref in version.actions:
-            return version, version.actions[ref]
-        known = list(version.actions) if version and digest else [each["ref"] for each in await self.actions(caller)]
-        # A name without its pack is far from every ref, letter for letter.
-        by_name = [each for each in known if each.partition(".")[2] == ref]
-        hint = nearest(by_name[0] if by_name else ref, known) or " `attune action list` shows them."
+        environment = caller.environment.id
+        if ACTION_NAME.fullmatch(ref.partition(".")[2]) and (
+            within := digest or await self._digest(caller, ref.partition(".")[0])
+        ):
+            if known := self._found.get((environment, within, ref)):
+                return known
+            version = await self._version(caller, within)
+            if found := await self._database.read(stored.actions, environment, within, ref):
+                if len(self._found) >= _MOST_REMEMBERED:
+                    del self._found[next(iter(self._found))]
+                return self._found.setdefault((environment, within, ref), (version, found[ref]))
+        hint = await self._hint(caller, ref, digest) or " `attune action list` shows them."
         raise NotFoundError(f"There is no action {shorten(ref)!r}.{hint}")
 
     async def current(self, caller: Caller, ref: str) -> PackVersion:
-        if version := await self._installed(caller, ref):
-            return version
-        known = {CORE, *await self._database.read(stored.installed, caller.environment.id)}
-        raise NotFoundError(f"There is no pack {shorten(ref)!r}.{nearest(ref, known)}")
-
-    async def _installed(self, caller: Caller, ref: str) -> PackVersion | None:
-        if digest := await self._database.read(stored.installed_digest, caller.environment.id, ref):
+        if digest := await self._digest(caller, ref):
             return await self._version(caller, digest)
+        raise NotFoundError(f"There is no pack {shorten(ref)!r}.{nearest(ref, await self._refs_of_packs(caller))}")
+
+    async def _hint(self, caller: Caller, ref: str, digest: str | None) -> str:
+        environment, pack = caller.environment.id, ref.partition(".")[0]
+        # A name without its pack is far from every ref, letter for letter.
+        if not digest and ACTION_NAME.fullmatch(ref):
+            whole = await self._database.read(stored.installed_with_name, environment, ref) or f"{CORE}.{ref}"
+            if not whole.startswith(f"{CORE}.") or whole in _core()[0].actions:
+                return nearest(whole, [whole])
+        packs = await self._refs_of_packs(caller)
+        if not digest and (similar := get_close_matches(pack[:200].lower(), packs, n=1)):
+            digest = await self._digest(caller, pack if pack in packs else similar[0])
+        return nearest(ref, await self._database.read(stored.refs, environment, digest)) if digest else ""
+
+    async def _digest(self, caller: Caller, ref: str) -> str | None:
+        if digest := await self._database.read(stored.installed_digest, caller.environment.id, ref):
+            return digest
         return await self._store(caller, *_core()) if ref == CORE else None
 
-    async def _current_versions(self, caller: Caller) -> list[tuple[PackVersion, str | None]]:
-        installed = await self._database.read(stored.installed, caller.environment.id)
-        versions: dict[str, tuple[PackVersion, str | None]] = {CORE: (_core()[0], None)}
-        for ref, (digest, when) in installed.items():
-            versions[ref] = await self._version(caller, digest), when
-        return [versions[ref] for ref in sorted(versions)]
+    async def _refs_of_packs(self, caller: Caller) -> list[str]:
+        return sorted({CORE, *await self._database.read(stored.installed, caller.environment.id)})
 
     async def _version(self, caller: Caller, digest: str) -> PackVersion:
-        if version := self._versions.get((caller.environment.id, digest)):
-            return version
         if version := await self._database.read(stored.version, caller.environment.id, digest):
-            return self._remember(caller, version)
+            return version
         raise NotFoundError(f"There is no pack version {shorten(digest)}.")
 
-    async def _store(self, caller: Caller, version: PackVersion, data: bytes) -> PackVersion:
-        known = self._versions.get((caller.environment.id, version.digest))
-        if known is not version:
-            if version != (known or await self._database.read(stored.version, caller.environment.id, version.digest)):
+    async def _store(self, caller: Caller, version: WholePack, data: bytes) -> str:
+        """Gives its digest. It writes only what is new, or means more to this release than it did."""
+        key = caller.environment.id, version.digest
+
+        def is_as_stored(connection: Connection) -> bool:
+            found = stored.version(connection, *key)
+            return bool(found and found.pack == version.pack and stored.actions(connection, *key) == version.actions)
+
+        if key not in self._stored:
+            if not await self._database.read(is_as_stored):
                 await self._database.write(stored.add_version, caller.environment.id, version, data)
-            self._remember(caller, version)
-        return version
+                self._found.clear()
+            if len(self._stored) >= _MOST_REMEMBERED:
+                self._stored.clear()
+            self._stored.add(key)
+        return version.digest
 
-    def _remember(self, caller: Caller, version: PackVersion) -> PackVersion:
-        if len(self._versions) >= _MOST_CACHED_VERSIONS:
-            del self._versions[next(iter(self._versions))]
-        self._versions[caller.environment.id, version.digest] = version
-        return version
-
-    async def _read(self, data: bytes, origin: str, manifest_required: bool) -> tuple[PackVersion, bytes]:
-        def read() -> tuple[PackVersion, bytes]:
+    async def _read(self, data: bytes, origin: str, manifest_required: bool) -> tuple[WholePack, bytes]:
+        def read() -> tuple[WholePack, bytes]:
             files = archive.open_files(data, self._limits)
-            if manifest_required and not files.keys() & set(folder.MANIFESTS):
+            if manifest_required and not files.keys() & set(folder.SIGNS_OF_A_PACK):
                 raise RefusedError("The archive has no pack.yaml at its top.")
             return read_pack(files, origin, self._limits)
 
@@ -155,19 +175,21 @@ class Catalog:
 
 def describe_action(version: PackVersion, action: Action) -> dict[str, Any]:
     shown = {"parameters": as_shown(action.parameters), "pack_digest": version.digest}
-    return {"ref": action.ref, **asdict(action), **shown}
+    return {"ref": action.ref, **vars(action), **shown}
 
 
-def _describe_pack(version: PackVersion, installed: str | None) -> dict[str, Any]:
+def _describe_pack(version: PackVersion, actions: list[str], installed: str | None) -> dict[str, Any]:
     pack = version.pack
     return {
         "ref": pack.ref,
         "version": pack.version,
         "description": pack.description,
+        "format": pack.dialect,
         "digest": version.digest,
         "installed": installed,
         "built_in": pack.ref == CORE and version.digest == _core()[0].digest and not installed,
         "config_schema": as_shown(pack.config),
-        "actions": list(version.actions),
+        "actions": actions,
+        "skipped": pack.skipped,
         "warnings": pack.problems + pack.warnings,
     }

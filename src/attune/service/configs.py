@@ -29,11 +29,13 @@ class Configs:
     def problem(self, connection: Connection, environment: int, pack: Pack) -> str | None:
         remedy = f"Set it with `attune pack config {pack.ref} FILE`."
         try:
-            masked, hidden = self._stored(connection, environment, pack)
+            masked, hidden = self.stored(connection, environment, pack)
         except DamageError as error:
             return f"{error} {remedy}"
         except WrongKeyError as error:
             return str(error)
+        if not masked and not pack.needs_config:
+            return None
         values = with_defaults(with_values(masked, hidden), pack.config)
         problems = Checker(pack.config, "key").problems(values, _concealed(values, pack, hidden))
         return f"The config of {pack.ref} does not fit: {' '.join(problems)} {remedy}" if problems else None
@@ -42,7 +44,7 @@ class Configs:
         """A mask keeps the value that it stands for, so what was shown can be edited and sent back."""
         alone(connection)
         try:
-            masked, before = self._stored(connection, environment, pack)
+            masked, before = self.stored(connection, environment, pack)
         except DamageError:
             masked, before = {}, []
         subject = f"The config of {pack.ref}"
@@ -52,7 +54,8 @@ class Configs:
             if value_at(values, path) == MASK:
                 raise RefusedError(f"{subject}: {field_name(path)!r} is a mask, and has no value to keep.")
         whole = with_defaults(values, pack.config)
-        Checker(pack.config, "key").check(whole, subject, _concealed(whole, pack, kept))
+        if values or pack.needs_config:
+            Checker(pack.config, "key").check(whole, subject, _concealed(whole, pack, kept))
         self._store(connection, environment, pack, values, kept)
         return self.shown(connection, environment, pack)
 
@@ -62,13 +65,13 @@ class Configs:
         if all(value_at(masked, path) == MASK for path in secret_paths(masked, pack.config)):
             return False
         try:
-            masked, hidden = self._stored(connection, environment, pack)
+            masked, hidden = self.stored(connection, environment, pack)
         except DamageError:
             return False
         self._store(connection, environment, pack, with_values(masked, hidden), hidden)
         return True
 
-    def _stored(self, connection: Connection, environment: int, pack: Pack) -> tuple[dict[str, Any], Hidden]:
+    def stored(self, connection: Connection, environment: int, pack: Pack) -> tuple[dict[str, Any], Hidden]:
         masked, sealed = packs.config(connection, environment, pack.ref)
         return masked, self._vault.open(connection, sealed, f"The config of {pack.ref}")
 

@@ -17,6 +17,7 @@ from attune.model.subschemas import Path
 from attune.service import records
 from attune.service.admission import Admission, Admitted
 from attune.service.catalog import Catalog
+from attune.service.lookups import Lookups
 from attune.service.reservation import Reservation
 from attune.service.submission import Submission, check_shape
 from attune.service.vault import Vault
@@ -30,12 +31,13 @@ TICK_SECONDS = 5
 
 class Executions:
     def __init__(
-        self, database: Database, wakeups: bus.Bus, catalog: Catalog, vault: Vault, settings: Settings
+        self, database: Database, wakeups: bus.Bus, catalog: Catalog, lookups: Lookups, vault: Vault, settings: Settings
     ) -> None:
         self.reservation: Reservation | None = None
         self._database = database
         self._bus = wakeups
         self._catalog = catalog
+        self._lookups = lookups
         self._vault = vault
         self._admission = Admission(vault)
         self._settings = settings
@@ -121,9 +123,13 @@ class Executions:
             submissions[target] = Submission(caller, version, action, self._vault, self._settings, taker)
             if problem := await self._catalog.config_problem(caller, version):
                 raise RefusedError(problem)
-        row = submissions[target].row(request, secret_before)
+        submission, filled = submissions[target], None
+        if submission.action.templated:
+            subject = submission.pack, submission.action
+            filled = await self._database.read(self._lookups.fill, caller, *subject, request, secret_before)
+        row = submission.row(request, secret_before, filled)
         if self.reservation:
-            self.reservation.refuse_unless_met(submissions[target].action, request)
+            self.reservation.refuse_unless_met(submission.action, request)
         return row
 
     async def _insert(self, rows: list[dict[str, Any]]) -> list[Admitted]:

@@ -5,7 +5,9 @@ from attune.model.errors import NotFoundError, nearest, shorten
 from attune.service.artifacts import Artifacts
 from attune.service.catalog import Catalog
 from attune.service.configs import Configs
+from attune.service.datastore import Datastore
 from attune.service.executions import Executions
+from attune.service.lookups import Lookups
 from attune.service.reports import Reports
 from attune.service.retention import Retention
 from attune.service.rotation import Rotation
@@ -22,10 +24,13 @@ class Service:
     def __init__(self, database: Database, wakeups: Bus, settings: Settings) -> None:
         self.limits = settings.limits
         self.vault = Vault(settings)
-        self.catalog = Catalog(database, Configs(self.vault), settings.limits)
+        configs = Configs(self.vault)
+        self.catalog = Catalog(database, configs, settings.limits)
+        self.datastore = Datastore(database, self.vault, settings.limits)
+        self.lookups = Lookups(configs, self.datastore, settings.limits)
         self.secrets = Secrets(database, self.vault, self.catalog)
         self.rotation = Rotation(database, self.vault)
-        self.executions = Executions(database, wakeups, self.catalog, self.vault, settings)
+        self.executions = Executions(database, wakeups, self.catalog, self.lookups, self.vault, settings)
         self.artifacts = Artifacts(database, wakeups, self.executions, settings.artifacts_dir)
         self.retention = Retention(database, settings)
         self.workers = Workers(database, wakeups)

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from attune import spool
+from attune import shelf, spool
 from attune.config import Settings
 from attune.model.clock import now, timestamp
 from attune.model.errors import size_text
@@ -33,8 +33,15 @@ class Retention:
         """How many executions lost their record, how many only their artifacts, and whether time ran out."""
         until, records, stripped = time.monotonic() + seconds, 0, set[int]()
 
+        environments = await self.sweep_dependencies()
+
         def done(more: bool) -> dict[str, Any]:
-            return {"records": records, "artifacts": len(stripped), "more": more}
+            return {
+                "records": records,
+                "artifacts": len(stripped),
+                "dependency_environments": environments,
+                "more": more,
+            }
 
         async for rows, note in self._due():
             for batch in await self._database.read(_in_light_batches, rows):
@@ -49,6 +56,11 @@ class Retention:
                     return done(more=True)
         stripped |= await self.sweep_disk()
         return done(more=False)
+
+    async def sweep_dependencies(self) -> int:
+        """The dependency environments on this machine that nothing has used for long."""
+        cutoff = _days_ago(self._settings.worker.dependency_retention_days).timestamp()
+        return await asyncio.to_thread(shelf.prune, self._settings.dependencies_dir, cutoff)
 
     async def sweep_disk(self) -> set[int]:
         """The workers' own copies on this machine, by their age."""

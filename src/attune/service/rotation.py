@@ -14,7 +14,7 @@ from attune.model.errors import DamageError, RefusedError, WrongKeyError
 from attune.secrets.cipher import Ring, key_from
 from attune.secrets.keyfile import new_password
 from attune.service.vault import Vault
-from attune.store import secrets
+from attune.store import datastore, secrets
 from attune.store.database import Database
 from attune.store.transaction import alone
 
@@ -84,6 +84,7 @@ class Rotation:
         ring = Ring(key, old.keys)
         secrets.set_main_key(connection, ring.hash, [ring.encrypt(each) for each in old.keys])
         again = partial(_encrypted_again, ring)
+        datastore.reencrypt(connection, again)
         return {
             "secrets": secrets.reencrypt_secrets(connection, again, ring.hash),
             "configs": secrets.reencrypt_configs(connection, again),

@@ -12,12 +12,13 @@ from attune.model import jsontext
 from attune.model.action import LONGEST_TIMEOUT, Action, PackVersion
 from attune.model.caller import Caller
 from attune.model.errors import RefusedError
-from attune.model.placement import LABELS, PRIORITY, Demand
+from attune.model.placement import LABELS, PER_WORKER, PRIORITY, Demand
 from attune.model.retry import RETRIES
 from attune.model.schema import Checker, closed, with_defaults
 from attune.model.secret_fields import conceal, has_secret, secret_paths
 from attune.model.subschemas import Path
 from attune.model.variables import as_variables, refuse_unfit
+from attune.service.lookups import Filled
 from attune.service.vault import Vault
 from attune.store import queue
 
@@ -70,6 +71,7 @@ class Submission:
         """`taker` is the temporary worker that they are reserved for, if they are."""
         if action.unavailable:
             raise RefusedError(f"{action.ref} cannot be run: {action.unavailable}.")
+        self.pack = version.pack
         self.action = action
         self._caller = caller
         self._taker = taker
@@ -91,21 +93,22 @@ class Submission:
             "cancel_when_full": action.concurrency.get("when_full") == "cancel",
         }
 
-    def row(self, request: dict[str, Any], secret_before: Sequence[Path] = ()) -> dict[str, Any]:
+    def row(self, request: dict[str, Any], secret_before: Sequence[Path], filled: Filled | None) -> dict[str, Any]:
         """What was secret in the execution that this one repeats stays so, whatever the action now says."""
         action, passed = self.action, request.get("parameters") or {}
-        parameters = with_defaults(passed, action.parameters)
+        passed, parameters, derived = filled or (passed, with_defaults(passed, action.parameters), [])
         text = jsontext.dump(parameters)
         limits = self._settings.limits
         size = jsontext.size_within(text, parameters, limits.parameters_size)
         limits.check("parameters_size", size, "The size of the parameters")
-        paths = [*secret_before, *(secret_paths(parameters, action.parameters) if self._has_secret else ())]
+        paths = [*secret_before, *derived, *(secret_paths(parameters, action.parameters) if self._has_secret else ())]
         shown, hidden = conceal(parameters, paths)
-        self._checker.check(parameters, action.ref, [path for path, _ in hidden])
-        if action.runner_type not in _TAKE_NO_VARIABLES or action.stdin_format == "dotenv":
+        if not filled:
+            self._checker.check(parameters, action.ref, [path for path, _ in hidden])
+        if (action.runner_type not in _TAKE_NO_VARIABLES and not action.convention) or action.stdin_format == "dotenv":
             refuse_unfit("PARAM_", parameters, "parameter")
         given = {name: request[name] for name in _GIVEN if request.get(name) not in (None, {})}
-        terms = self._terms(given)
+        terms = self._terms(given, action.timeout_parameter and parameters.get(action.timeout_parameter))
         text = jsontext.dump(shown) if hidden else text
         return (
             self._common
@@ -124,7 +127,7 @@ class Submission:
             }
         )
 
-    def _terms(self, given: dict[str, Any]) -> dict[str, Any]:
+    def _terms(self, given: dict[str, Any], seconds: Any) -> dict[str, Any]:
         """What holds for it, from the request or else from the action."""
         action, labels = self.action, given.get("labels", {})
         for name in action.labels.keys() & labels.keys():
@@ -133,8 +136,9 @@ class Submission:
                     f"{action.ref} runs only on workers with {name}={action.labels[name]}. A request can add labels,"
                     " but not change those."
                 )
+        by_parameter = min(seconds, LONGEST_TIMEOUT) if type(seconds) in (int, float) and seconds > 0 else None
         terms = {
-            "timeout": given.get("timeout") or action.timeout or self._settings.worker.task_timeout,
+            "timeout": given.get("timeout") or by_parameter or action.timeout or self._settings.worker.task_timeout,
             "keep_processes": given.get("keep_processes", action.keep_processes),
             "start_within": given.get("start_within"),
             "on": given.get("on"),
@@ -152,8 +156,10 @@ class Submission:
             raise RefusedError(f"The labels that it asks for are past {_LONGEST_DEMAND:,} characters in all.")
         limit_key = None
         if limit:
+            owner = [limit["group"]] if "group" in limit else action.ref
             # By what is shown, since a hash of a secret would give a weak one away.
-            limit_key = self._digest(action.ref, *(shown.get(name) for name in limit.get("by", ())))
+            limit_key = self._digest(owner, *(shown.get(name) for name in limit.get("by", ())))
+            limit_key = PER_WORKER + limit_key if limit.get("per_worker") else limit_key
             lane = demand if limit.get("by") else queue.side_lane(demand, limit_key, limit["limit"])
         timing = {"rank": -terms.get("priority", 0), "start_within": terms.get("start_within")}
         return timing | {"demand": demand, "lane": lane, "limit_key": limit_key}

@@ -17,7 +17,7 @@ def waiting_for(row: Mapping[str, Any], fleet: Fleet | None) -> str | None:
     able = [each for each in fleet.incarnations if each.takes_work and each.suits(demand)]
     if not able:
         return _missing_worker(demand, fleet.incarnations)
-    if row["limit_key"] and fleet.limits_in_use.get(row["limit_key"], 0) >= row["limit_size"]:
+    if row["limit_key"] and not (able := fleet.limits_in_use.with_room(row["limit_key"], row["limit_size"], able)):
         return f"its turn: the concurrency limit of {row['limit_size']} is reached"
     if all(each.load >= each.slots for each in able):
         return "a free slot"

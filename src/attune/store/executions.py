@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, case, func, select
 from attune.model.clock import timestamp
 from attune.model.errors import AttuneError
 from attune.model.execution import UNFINISHED, Filter
-from attune.model.placement import Incarnation
+from attune.model.placement import Incarnation, LimitsInUse
 from attune.store import files, lease, queue, workers
 from attune.store.tables import AnyRow, execution, execution_secret
 
@@ -42,12 +42,12 @@ class Fleet:
     """Enough to say what a pending execution waits for."""
 
     incarnations: list[Incarnation]
-    limits_in_use: dict[str | None, int]
+    limits_in_use: LimitsInUse
     has_scheduler: bool
 
 
 def fleet(connection: Connection, with_limits: bool) -> Fleet:
-    in_use = queue.limits_in_use(connection) if with_limits else {}
+    in_use = queue.limits_in_use(connection) if with_limits else LimitsInUse()
     return Fleet(workers.incarnations(connection), in_use, lease.is_held(connection))
 
 

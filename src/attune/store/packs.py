@@ -1,14 +1,13 @@
 """Pack versions, which of them are installed, and their config."""
 
 import json
-from dataclasses import asdict
 from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from attune.model import jsontext
-from attune.model.action import Action, Pack, PackVersion
+from attune.model.action import Action, Pack, PackVersion, WholePack
 from attune.model.clock import now, timestamp
 from attune.store.tables import action, pack, pack_config, pack_version
 from attune.store.transaction import alone
@@ -28,29 +27,44 @@ def _version(environment: int, digest: str) -> Any:
     return (pack_version.c.environment_id == environment) & (pack_version.c.digest == digest)
 
 
-def add_version(connection: Connection, environment: int, version: PackVersion, archive: bytes) -> None:
+def add_version(connection: Connection, environment: int, version: WholePack, archive: bytes) -> None:
     alone(connection)
     key = {"environment_id": environment, "digest": version.digest}
     if connection.execute(select(pack_version.c.digest).where(_version(environment, version.digest))).first():
         # The same files may mean more to this release than to the one that first read them.
         connection.execute(delete(action).filter_by(**key))
-        connection.execute(pack_version.update().filter_by(**key), {"definition": jsontext.dump(asdict(version.pack))})
+        connection.execute(pack_version.update().filter_by(**key), {"definition": jsontext.dump(vars(version.pack))})
     else:
         connection.execute(
-            insert(pack_version), key | {"definition": jsontext.dump(asdict(version.pack)), "archive": archive}
+            insert(pack_version), key | {"definition": jsontext.dump(vars(version.pack)), "archive": archive}
         )
-    if rows := [key | {"ref": ref, "definition": jsontext.dump(asdict(each))} for ref, each in version.actions.items()]:
+    if rows := [key | {"ref": ref, "definition": jsontext.dump(vars(each))} for ref, each in version.actions.items()]:
         connection.execute(insert(action), rows)
 
 
 def version(connection: Connection, environment: int, digest: str) -> PackVersion | None:
     definition = connection.execute(select(pack_version.c.definition).where(_version(environment, digest))).scalar()
-    if definition is None:
-        return None
-    rows = connection.execute(
-        select(action.c.ref, action.c.definition).filter_by(environment_id=environment, digest=digest)
+    return None if definition is None else PackVersion(digest, pack_from(definition))
+
+
+def refs(connection: Connection, environment: int, digest: str) -> list[str]:
+    return sorted(
+        connection.execute(select(action.c.ref).filter_by(environment_id=environment, digest=digest)).scalars()
     )
-    return PackVersion(digest, pack_from(definition), {ref: action_from(text) for ref, text in sorted(rows)})
+
+
+def actions(connection: Connection, environment: int, digest: str, ref: str | None = None) -> dict[str, Action]:
+    """All of them, or the one with that ref."""
+    query = select(action.c.ref, action.c.definition).filter_by(environment_id=environment, digest=digest)
+    rows = connection.execute(query if ref is None else query.filter_by(ref=ref))
+    return {ref: action_from(text) for ref, text in sorted(rows)}
+
+
+def installed_with_name(connection: Connection, environment: int, name: str) -> str | None:
+    """The ref of an installed action that has this name in its pack."""
+    named = (action.c.environment_id == environment) & (action.c.digest == pack.c.digest)
+    query = select(action.c.ref).join(pack, named & (action.c.ref == pack.c.ref + "." + name))
+    return connection.execute(query.where(pack.c.environment_id == environment).order_by(action.c.ref)).scalar()
 
 
 def archive(connection: Connection, environment: int, digest: str) -> bytes:
@@ -58,7 +72,7 @@ def archive(connection: Connection, environment: int, digest: str) -> bytes:
     return data
 
 
-def install(connection: Connection, environment: int, version: PackVersion, archive: bytes) -> None:
+def install(connection: Connection, environment: int, version: WholePack, archive: bytes) -> None:
     add_version(connection, environment, version, archive)
     key = {"environment_id": environment, "ref": version.pack.ref}
     connection.execute(delete(pack).filter_by(**key))

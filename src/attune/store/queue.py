@@ -11,9 +11,9 @@ from typing import NamedTuple
 from sqlalchemy import Connection, Integer, bindparam, func, select, text, tuple_, update
 
 from attune.model import jsontext
-from attune.model.placement import Demand, demand_from, demand_prefix
+from attune.model.placement import Demand, LimitsInUse, demand_from, demand_prefix
 from attune.store.prepared import Prepared, among
-from attune.store.tables import execution
+from attune.store.tables import execution, incarnation
 from attune.store.transaction import is_postgres, moment, write_of
 
 c = execution.c
@@ -85,12 +85,17 @@ def next_in(connection: Connection, lane: Lane, after: Waiting, count: int) -> l
     return [Waiting(*row) for row in rows]
 
 
-_IN_USE = Prepared(select(c.limit_key, func.count()).where(c.holder.is_not(None)).group_by(c.limit_key))
+_IN_USE = Prepared(
+    select(c.limit_key, incarnation.c.worker_id, func.count())
+    .select_from(execution.outerjoin(incarnation, incarnation.c.id == c.holder))
+    .where(c.holder.is_not(None))
+    .group_by(c.limit_key, incarnation.c.worker_id)
+)
 
 
-def limits_in_use(connection: Connection) -> dict[str | None, int]:
-    """By limit: the executions that are assigned or running. They are counted from rows, so no counter can drift."""
-    return dict(_IN_USE.rows(connection))
+def limits_in_use(connection: Connection) -> LimitsInUse:
+    """Counted from rows, so no counter can drift."""
+    return LimitsInUse(row for row in _IN_USE.rows(connection) if row[0])
 
 
 # One that is locked is being ended by a transaction that wants the lease next. To wait for it would be a deadlock.

@@ -26,7 +26,7 @@ from sqlalchemy import (
     types,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 
 AnyRow = Row[*tuple[Any, ...]]
 
@@ -157,6 +157,18 @@ key = Table(
     _required("updated"),
     _required("updated_by"),
     UniqueConstraint("environment_id", "owner", "name"),
+)
+
+datastore = Table(
+    "datastore",
+    metadata,
+    _environment_id(primary_key=True),
+    Column("name", Text, primary_key=True),
+    # JSON text, or else encrypted.
+    _required("value"),
+    _required("encrypted", Boolean),
+    Column("expires", Text),
+    _required("updated"),
 )
 
 # Row 1 is the key in use, from the first time that anything is encrypted. Any others are of lost keys.

@@ -26,7 +26,7 @@ def _not_before(earlier: Any) -> Any:
 _STARTABLE = and_(c.started.is_(None), or_(c.start_by.is_(None), c.start_by > _now))
 _ASSIGNED = Prepared(
     select(
-        *(c.id, c.uuid, c.pack_digest, c.parameters, c.context, c.request, c.given, c.retry, c.limit_key),
+        *(c.id, c.uuid, c.user, c.pack_digest, c.parameters, c.context, c.request, c.given, c.retry, c.limit_key),
         action.c.definition.label("action"),
         pack_version.c.definition.label("pack"),
         *(pack_config.c.config, execution_secret.c.parameters.label("sealed_parameters"), pack_config.c.sealed),

@@ -7,9 +7,10 @@ from typing import Any
 
 from attune.isolation.fence import Fence
 from attune.isolation.host import Host
-from attune.isolation.launch import Output
+from attune.isolation.launch import BARE, PYTHON, Convention, Interpreter, Output
 from attune.isolation.workspace import Workspace
 from attune.model import jsontext
+from attune.model.action import Action
 from attune.model.variables import as_variables, variable_name
 from attune.model.worker import Assignment
 from attune.runtimes.base import ExecutionContext
@@ -25,6 +26,7 @@ def prepare(
         **assignment.grant.variables,
         "ATTUNE_EXECUTION_ID": str(assignment.id),
         "ATTUNE_EXECUTION_UUID": assignment.uuid,
+        "ATTUNE_USER": assignment.user,
         "ATTUNE_ACTION": action.ref,
         "ATTUNE_RUNNER": action.runner_type,
         "ATTUNE_PACK_DIR": str(pack_dir),
@@ -51,7 +53,32 @@ def prepare(
         workspace=workspace,
         isolation=host,
         fence=fence,
+        output_format=action.output_format,
+        convention=Convention(action.convention, action.convention_options) if action.convention else None,
     )
+
+
+def interpreter_for(action: Action, pack_dir: Path, environment: Path | None) -> Interpreter:
+    """The Python that it is forked from, if it is forked."""
+    if not action.convention and (action.runner_type != "python" or not (environment or action.preload)):
+        return BARE
+    return Interpreter(
+        python=f"{environment}/bin/python" if environment and not _is_for_node(action) else PYTHON,
+        preload=(*([f".{action.convention}"] if action.convention else []), *action.preload),
+        search_path=(f"{pack_dir}/lib",) if action.preload else (),
+    )
+
+
+def activation(action: Action, environment: Path, workers_path: str) -> dict[str, str]:
+    """Puts the programs of its dependencies first on the PATH."""
+    path = action.env.get("PATH", workers_path)
+    if _is_for_node(action):
+        return {"PATH": f"{environment}/node_modules/.bin:{path}"}
+    return {"PATH": f"{environment}/bin:{path}", "VIRTUAL_ENV": str(environment)}
+
+
+def _is_for_node(action: Action) -> bool:
+    return action.dependencies is not None and action.dependencies["installer"] == "npm"
 
 
 def _as_input(parameters: dict[str, Any], form: str) -> str:

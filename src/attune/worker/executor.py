@@ -4,22 +4,26 @@ import asyncio
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from attune import spool
 from attune.config import Settings
 from attune.guest.removal import remove_tree
 from attune.isolation.fence import Fence
 from attune.isolation.host import Host
+from attune.isolation.launch import BARE, StartError
 from attune.isolation.workspace import Workspace, Workspaces
 from attune.model import jsontext
 from attune.model.errors import UnreachableError, size_text
 from attune.model.execution import Outcome
+from attune.model.loops import patiently
 from attune.model.worker import Assignment, fenced_off, shut_down
 from attune.runtimes.base import ExecutionContext, ExecutionResult, Runtime, SetupError
 from attune.runtimes.registry import Registry
 from attune.secrets.logs import mask_in_this_task
 from attune.worker import context
 from attune.worker.artifacts import ArtifactManager
+from attune.worker.dependencies import Environments
 from attune.worker.link import Link
 from attune.worker.pack_cache import PackCache
 from attune.worker.protection import Protection
@@ -43,6 +47,7 @@ class Equipment:
     registry: Registry
     host: Host
     packs: PackCache
+    environments: Environments
     workspaces: Workspaces
     directory: Path
     fence: Fence | None
@@ -79,12 +84,29 @@ class Executor:
         if assignment.grant.refusal:
             raise SetupError(assignment.grant.refusal)
         pack_dir = await equipment.packs.folder(assignment.pack_digest)
+        if (wanted := assignment.action.dependencies) is None:
+            return await self._run_in(pack_dir, None)
+        async with equipment.environments.of(assignment.action, wanted, pack_dir, self._artifacts) as environment:
+            return await self._run_in(pack_dir, environment)
+
+    async def _run_in(self, pack_dir: Path, environment: Path | None) -> ExecutionResult:
+        equipment, assignment = self._equipment, self._assignment
+        interpreter = context.interpreter_for(assignment.action, pack_dir, environment)
+        if interpreter is not BARE:
+            await equipment.host.warm(interpreter, assignment.keep_processes, equipment.settings.worker.build_timeout)
         if self.fence:
             await self.fence.well_ahead()
         self._workspace = equipment.workspaces.take()
         prepared = context.prepare(assignment, pack_dir, self._workspace, self._artifacts, equipment.host, self.fence)
+        prepared.interpreter = interpreter
+        prepared.datastore = self._consult_datastore if assignment.action.uses_datastore else None
+        if environment:
+            prepared.env |= context.activation(assignment.action, environment, equipment.host.path)
         runtime = equipment.registry.select(prepared)
         return await self._execute_in_time(runtime, prepared)
+
+    async def _consult_datastore(self, request: Any) -> Any:
+        return await patiently("A call to the datastore", lambda: self._equipment.link.datastore(request))
 
     def stop(self, reason: Outcome) -> None:
         """The first reason stands. If the action has already ended by itself, none does."""
@@ -104,7 +126,7 @@ class Executor:
             if self._stop is None:
                 raise
             return ExecutionResult(stopped=True)
-        except SetupError as error:
+        except (SetupError, StartError) as error:
             return ExecutionResult(error=str(error), error_kind="setup")
         except UnreachableError as error:
             return ExecutionResult(error=str(error), error_kind="database")

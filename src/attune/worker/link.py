@@ -1,5 +1,5 @@
 from collections.abc import AsyncIterator, Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 from attune.model.execution import Report
 from attune.model.worker import Assignment, Registration
@@ -26,6 +26,9 @@ class Link(Protocol):
         """Appends output, puts files, or finishes. False if the execution is no longer this worker's."""
 
     async def pack(self, digest: str) -> bytes: ...
+
+    async def datastore(self, request: Any) -> Any:
+        """Passes on a request of a running action's, and gives the answer."""
 
     async def withdraw(self) -> None:
         """Takes no more work, and hands back what has not started. What did start has been passed on by then."""

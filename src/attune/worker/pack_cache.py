@@ -93,7 +93,7 @@ def _check(folder: Path) -> tuple[bool, float]:
         for each in folders:
             with os.scandir(each) as entries:
                 for entry in entries:
-                    if _is_cache(entry.name):
+                    if _is_cache(entry.name) or (entry.name == "node_modules" and entry.is_symlink()):
                         continue
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(entry.path)

@@ -15,6 +15,7 @@ from attune.model.execution import Outcome, cancelled_outcome
 from attune.model.loops import background_tasks, outlasting_outages
 from attune.model.worker import WORKERS_FOLDER, Assignment, Registration, fenced_off, shut_down
 from attune.runtimes.registry import Registry
+from attune.worker.dependencies import Environments
 from attune.worker.directory import occupying
 from attune.worker.executor import Equipment, Executor
 from attune.worker.link import Link
@@ -82,7 +83,9 @@ class Worker:
         await registry.setup()
         stack.push_async_callback(registry.cleanup)
         packs = PackCache(settings.home / "packs", self._link)
-        return Equipment(settings, self._link, registry, host, packs, Workspaces(str(directory)), directory, fence)
+        workspaces = Workspaces(str(directory))
+        environments = Environments(settings.dependencies_dir, host, workspaces, worker.build_timeout)
+        return Equipment(settings, self._link, registry, host, packs, environments, workspaces, directory, fence)
 
     def _registration(self) -> Registration:
         worker = self._settings.worker

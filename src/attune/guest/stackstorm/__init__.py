@@ -1,0 +1,1 @@
+"""How StackStorm's runners call an action. Two of them import a library, which the action's environment is lent."""

@@ -1,0 +1,7 @@
+"""The noop runner."""
+
+from ..convention import Call
+
+
+def run(call: Call) -> object:
+    return {"failed": False, "succeeded": True, "return_code": 0}

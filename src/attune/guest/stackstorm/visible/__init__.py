@@ -1,0 +1,1 @@
+"""This folder is on the path of StackStorm's Python actions, and of no others."""

@@ -1,0 +1,2 @@
+class StackStormBaseException(Exception):
+    pass

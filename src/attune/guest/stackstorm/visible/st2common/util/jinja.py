@@ -1,0 +1,79 @@
+"""Jinja as StackStorm sets it up. The service renders a pack's defaults with it too."""
+
+import json
+import os
+import re
+from typing import Any
+
+import jinja2
+import jinja2.sandbox
+import yaml
+
+NONE_MARK = "%*****__%NONE%__*****%"
+"""What `use_none` renders a null as."""
+
+
+def _pattern(pattern: str, ignorecase: bool) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE if ignorecase else 0)
+
+
+def _version(text: object) -> tuple[int, ...]:
+    return tuple(map(int, re.split(r"[-+]", str(text))[0].split(".")))
+
+
+def _bumped(text: object, part: int) -> str:
+    numbers = _version(text)
+    return ".".join(map(str, [*numbers[:part], numbers[part] + 1, 0, 0][:3]))
+
+
+def _human_time(seconds: float) -> str:
+    left, parts = round(seconds), list[str]()
+    for unit, size in ("y", 365 * 86400), ("d", 86400), ("h", 3600), ("m", 60), ("s", 1):
+        count, left = divmod(left, size)
+        parts += [f"{count}{unit}"] if count or parts else []
+    return "".join(parts) or "0s"
+
+
+_FILTERS: dict[str, Any] = {
+    "basename": os.path.basename,
+    "dirname": os.path.dirname,
+    "from_json_string": lambda value: json.loads(str(value)),
+    "from_yaml_string": lambda value: yaml.safe_load(str(value)),
+    "json_escape": lambda value: json.dumps(value).removeprefix('"').removesuffix('"'),
+    "to_complex": json.dumps,
+    "to_json_string": lambda value, indent=None, sort_keys=False, separators=(",", ": "): json.dumps(
+        value, indent=indent, sort_keys=sort_keys, separators=separators
+    ),
+    "to_yaml_string": lambda value, indent=None, allow_unicode=True: yaml.safe_dump(
+        value, indent=indent, allow_unicode=allow_unicode
+    ),
+    "regex_match": lambda value, pattern, ignorecase=False: bool(_pattern(pattern, ignorecase).match(str(value))),
+    "regex_search": lambda value, pattern, ignorecase=False: bool(_pattern(pattern, ignorecase).search(str(value))),
+    "regex_replace": lambda value, pattern, replacement, ignorecase=False: _pattern(pattern, ignorecase).sub(
+        replacement, str(value)
+    ),
+    "regex_substring": lambda value, pattern, result_index=0, ignorecase=False: _pattern(pattern, ignorecase).findall(
+        str(value)
+    )[result_index],
+    "to_human_time_from_seconds": _human_time,
+    "use_none": lambda value: NONE_MARK if value is None else value,
+    "version_bump_major": lambda value: _bumped(value, 0),
+    "version_bump_minor": lambda value: _bumped(value, 1),
+    "version_bump_patch": lambda value: _bumped(value, 2),
+    "version_compare": lambda value, other: (_version(value) > _version(other)) - (_version(value) < _version(other)),
+    "version_equal": lambda value, other: _version(value) == _version(other),
+    "version_less_than": lambda value, other: _version(value) < _version(other),
+    "version_more_than": lambda value, other: _version(value) > _version(other),
+    "version_strip_patch": lambda value: ".".join(map(str, _version(value)[:2])),
+}
+
+
+def get_jinja_environment(
+    allow_undefined: bool = False, trim_blocks: bool = True, lstrip_blocks: bool = True
+) -> jinja2.Environment:
+    undefined = jinja2.Undefined if allow_undefined else jinja2.StrictUndefined
+    environment = jinja2.sandbox.SandboxedEnvironment(
+        undefined=undefined, trim_blocks=trim_blocks, lstrip_blocks=lstrip_blocks
+    )
+    environment.filters.update(_FILTERS)
+    return environment

@@ -1,0 +1,60 @@
+"""Reads a Juju charm's actions.yaml, whose actions are the executables in actions/."""
+
+from typing import Any
+
+from attune.model.action import Action, Pack
+from attune.model.errors import RefusedError
+from attune.packs import loose
+from attune.packs.actions import name_for
+from attune.packs.contents import Contents
+from attune.packs.dependencies import Lists
+from attune.packs.folder import JUJU_ACTIONS
+
+
+def recognises(contents: Contents) -> bool:
+    return JUJU_ACTIONS in contents.files
+
+
+def read(contents: Contents) -> tuple[Pack, list[Action]]:
+    names = ("charmcraft.yaml", "metadata.yaml", contents.manifest)
+    about = {key: value for name in names for key, value in contents.mapping(name, last_wins=True).items()}
+    pack = Pack(
+        ref=contents.ref_among(about.get("ref"), about.get("name")),
+        version=loose.text(about.get("version")) or None,
+        description=loose.text(about.get("summary") or about.get("description")),
+        dialect="juju",
+    )
+    lists, actions = Lists(contents, pack.ref), []
+    for name, declared in contents.mapping(JUJU_ACTIONS, last_wins=True).items():
+        try:
+            actions.append(_action(contents, pack.ref, loose.action_name(name), loose.mapping(declared), lists))
+        except RefusedError as refusal:
+            about_it = loose.text(loose.mapping(declared).get("description"))
+            why = str(refusal).rstrip(".")
+            actions.append(loose.unavailable(pack.ref, name_for(f"{name}."), JUJU_ACTIONS, why, "shell", about_it))
+    return pack, actions
+
+
+def _action(contents: Contents, pack: str, name: str, declared: dict[str, Any], lists: Lists) -> Action:
+    if (script := f"actions/{name}") not in contents.files:
+        raise RefusedError(
+            "there is no executable of that name in actions/, and a charm's `dispatch` needs Juju itself"
+        )
+    schema = {key: value for key, value in declared.items() if key != "description"}
+    group = loose.text(declared.get("execution-group"))
+    # Juju's machine lock: one at a time on a machine, whatever their charms, or else one at a time in each group.
+    is_serial = group or not loose.flag(declared.get("parallel"))
+    return Action(
+        pack=pack,
+        name=name,
+        description=loose.text(declared.get("description")),
+        runner_type="shell",
+        declared_in=JUJU_ACTIONS,
+        entry_point=script,
+        parameters=loose.object_schema(schema | {"properties": declared.get("params")}, contents.shown(JUJU_ACTIONS)),
+        working_dir=".",
+        output_format="text",
+        dependencies=lists.python,
+        convention="juju",
+        concurrency={"limit": 1, "group": f"juju:{group}", "per_worker": True} if is_serial else {},
+    )

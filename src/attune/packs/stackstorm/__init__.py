@@ -1,0 +1,1 @@
+"""StackStorm's packs. How their actions are called is in `attune.guest.stackstorm`."""

@@ -1,0 +1,190 @@
+"""Renders the templates in a pack's defaults, and in its config. What a caller gives is never rendered."""
+
+import re
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+import jinja2
+import jinja2.meta
+
+from attune.guest.stackstorm.visible.st2common.util.jinja import NONE_MARK, get_jinja_environment
+from attune.model.action import Action, Schema
+from attune.model.errors import AttuneError, RefusedError, shorten
+from attune.model.secret_fields import may_hold_secret
+from attune.packs.stackstorm.casts import cast
+
+Lookup = Callable[[str, bool], str | None]
+"""Gives an entry of the datastore, decrypted if that is asked for."""
+
+_ONE_NAME = re.compile(r"\{\{(\w+)\}\}")
+
+
+class Sources:
+    """What templates can name, besides parameters. It notes whether they have read anything that is secret."""
+
+    def __init__(self, user: str, lookup: Lookup) -> None:
+        self.gave_secret = False
+        self._lookup = lookup
+        self.names: dict[str, Any] = {"st2kv": {"system": _Key(self, ""), "user": _Key(self, f"{user}:")}}
+
+    def entry(self, name: str, decrypt: bool) -> str:
+        value = self._lookup(name, decrypt)
+        self.gave_secret = self.gave_secret or decrypt
+        if decrypt and not value:
+            raise RefusedError(f"the datastore has no entry {name!r}. Set it with `attune datastore set --encrypt`.")
+        return value or ""
+
+
+class _Key:
+    """`st2kv.system.a.b` is the entry `a.b`."""
+
+    def __init__(self, sources: Sources, prefix: str, name: str = "") -> None:
+        self._sources, self._prefix, self._name = sources, prefix, name
+
+    def __getitem__(self, step: object) -> "_Key":
+        return _Key(self._sources, self._prefix, f"{self._name}.{step}" if self._name else str(step))
+
+    def __iter__(self) -> Any:
+        return iter(str(self))
+
+    def __str__(self) -> str:
+        return self._sources.entry(self._prefix + self._name, decrypt=False)
+
+    def __bool__(self) -> bool:
+        return bool(str(self))
+
+    def __int__(self) -> int:
+        return int(float(self))
+
+    def __float__(self) -> float:
+        return float(str(self))
+
+    def _decrypted(self) -> str:
+        return self._sources.entry(self._prefix + self._name, decrypt=True)
+
+
+class _Config(dict[str, Any]):
+    def __init__(self, values: dict[str, Any]) -> None:
+        super().__init__(values)
+        self._read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self._read.add(name)
+        return super().__getitem__(name)
+
+
+class Defaults:
+    """The parameters of one request: the caller's, and the defaults, each rendered after those that it names."""
+
+    def __init__(self, action: Action, accepted: dict[str, Any], sources: Sources, depth: int) -> None:
+        self.values = dict(accepted)
+        self.secret: set[str] = set()
+        """The names of those that were made from a secret."""
+        self._action = action
+        self._declared: dict[str, Schema] = action.parameters["properties"]
+        self._sources = sources
+        self._depth = depth
+        self._under_way: list[str] = []
+
+    def fill(self, config: Callable[[], tuple[dict[str, Any], set[str]]]) -> None:
+        """`config` gives the pack's config, and which of its keys hold a secret."""
+        self._config = cache(config)
+        for name in self._declared:
+            self._value(name)
+        self.values = {name: value for name, value in self.values.items() if value is not None}
+
+    def _value(self, name: str) -> Any:
+        schema = self._declared[name]
+        if name not in self.values and "default" in schema:
+            if name in self._under_way:
+                circle = " and ".join(self._under_way[self._under_way.index(name) :])
+                raise RefusedError(f"{self._action.ref}: the defaults of {circle} depend on themselves.")
+            self._under_way.append(name)
+            value = _each_text(schema["default"], self._render, schema.get("type") in ("array", "object"))
+            self._under_way.pop()
+            is_nothing = value == NONE_MARK or (value in ("", "None") and schema.get("type", "string") != "string")
+            self.values[name] = None if is_nothing else cast(value, schema, self._depth)
+        return self.values.get(name)
+
+    def _render(self, text: str, may_keep_type: bool) -> Any:
+        if (parsed := _parsed(text)) is None:
+            return text
+        template, names = parsed
+        owner, config = self._under_way[-1], _Config(self._config()[0] if "config_context" in parsed[1] else {})
+        scope = {name: self._value(name) for name in names if name in self._declared}
+        is_secret = any(name in self.secret or (scope[name] is not None and self._is_secret(name)) for name in scope)
+        self._sources.gave_secret = False
+        try:
+            if may_keep_type and (only := _ONE_NAME.fullmatch(text)) and only[1] in scope:
+                value = scope[only[1]]
+            else:
+                value = template.render(self._sources.names | {"config_context": config} | scope)
+        except Exception as error:
+            if isinstance(error, AttuneError) and not isinstance(error, RefusedError):
+                raise
+            # Python's words may quote a value.
+            is_safe = isinstance(error, RefusedError) or not (is_secret or config or self._sources.gave_secret)
+            cause = (
+                shorten(str(error), 300)
+                if is_safe or isinstance(error, jinja2.UndefinedError)
+                else type(error).__name__
+            )
+            raise RefusedError(f"{self._action.ref}: the default of {owner!r} cannot be rendered: {cause}") from None
+        if is_secret or self._sources.gave_secret or (config and (config._read or config.keys()) & self._config()[1]):
+            self.secret.add(owner)
+        return value
+
+    def _is_secret(self, name: str) -> bool:
+        return may_hold_secret(self._action.parameters, [name])
+
+
+def resolve_config(stored: Any, schema: Schema, sources: Sources, path: tuple[str | int, ...] = ()) -> Any:
+    """Only what names the datastore is taken for a template, since a password may look like one."""
+    if isinstance(stored, dict):
+        return {name: resolve_config(item, schema, sources, (*path, name)) for name, item in stored.items()}
+    if isinstance(stored, list):
+        return [resolve_config(item, schema, sources, (*path, index)) for index, item in enumerate(stored)]
+    if not isinstance(stored, str) or "st2kv" not in stored or (parsed := _parsed(stored)) is None:
+        return stored
+    # A secret key needs no `decrypt_kv`.
+    if may_hold_secret(schema, path) and re.fullmatch(r"\{\{ *st2kv[\w.]+ *\}\}", stored):
+        parsed = _parsed(stored.replace("}}", " | decrypt_kv }}")) or parsed
+    try:
+        return parsed[0].render(sources.names)
+    except (jinja2.TemplateError, RefusedError, ValueError, TypeError) as error:
+        cause = error if isinstance(error, RefusedError) else f"its template raised {type(error).__name__}."
+        raise RefusedError(f"The config key {'.'.join(map(str, path))!r} cannot be resolved: {cause}") from None
+
+
+def _each_text(value: Any, render: Callable[[str, bool], Any], may_keep_type: bool) -> Any:
+    """One by one, and not as one JSON text, which a quote in a caller's value would break."""
+    if isinstance(value, dict):
+        return {render(name, False): _each_text(item, render, True) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_each_text(item, render, True) for item in value]
+    return render(value, may_keep_type) if isinstance(value, str) else value
+
+
+def _parsed(text: str) -> tuple[jinja2.Template, list[str]] | None:
+    """With the names that it uses. None for what is no template, or does not parse as one."""
+    return _compiled(text) if "{{" in text or "{%" in text else None
+
+
+@lru_cache(1024)
+def _compiled(text: str) -> tuple[jinja2.Template, list[str]] | None:
+    try:
+        tree = _environment().parse(text)
+    except jinja2.TemplateSyntaxError:
+        return None
+    try:
+        return _environment().from_string(text), sorted(jinja2.meta.find_undeclared_variables(tree))
+    except jinja2.TemplateSyntaxError as error:
+        raise RefusedError(f"The pack's template {shorten(text)!r} cannot be used: {error.message}") from None
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = get_jinja_environment()
+    environment.filters["decrypt_kv"] = _Key._decrypted
+    return environment

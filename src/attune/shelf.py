@@ -1,0 +1,66 @@
+"""The dependency environments of one home, which its processes share.
+
+Each has a slot: a folder that is locked shared by whoever uses or builds it, and dated by its last use.
+"""
+
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from attune.guest.removal import remove_tree
+
+_PRUNED = ".pruned-"
+
+
+@contextmanager
+def using(slot: Path) -> Iterator[None]:
+    """Makes the slot if need be, and keeps it from being pruned."""
+    descriptor = _hold(slot)
+    try:
+        os.utime(descriptor)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def prune(shelf: Path, cutoff: float) -> int:
+    """Removes those that were last used before then, and returns their number."""
+    count = 0
+    for slot in shelf.glob("[!.]*"):
+        with suppress(BlockingIOError, FileNotFoundError):
+            descriptor = os.open(slot, os.O_RDONLY)
+            try:
+                if os.fstat(descriptor).st_mtime < cutoff:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    # Out of sight at a stroke, so that nobody finds half of it.
+                    if _is_at(descriptor, slot):
+                        slot.rename(tempfile.mkdtemp(prefix=_PRUNED, dir=shelf))
+                        count += 1
+            finally:
+                os.close(descriptor)
+    for remains in shelf.glob(f"{_PRUNED}*"):
+        remove_tree(remains)
+    return count
+
+
+def _hold(slot: Path) -> int:
+    while True:
+        try:
+            descriptor = os.open(slot, os.O_RDONLY)
+        except FileNotFoundError:
+            slot.mkdir(parents=True, exist_ok=True)
+            continue
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        if _is_at(descriptor, slot):
+            return descriptor
+        os.close(descriptor)
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except FileNotFoundError:
+        return False
