@@ -10,7 +10,7 @@ cluster: .venv/.installed servers
 	@PYTHONPATH=tests exec $(BIN)/python scripts/cluster.py
 
 test: .venv/.installed .venv/.developing servers
-	@scripts/system-packages node:nodejs git:git
+	@scripts/system-packages node:nodejs npm:npm git:git openssl:openssl
 	$(BIN)/pytest -n auto
 
 chaos: .venv/.installed .venv/.developing servers
@@ -22,7 +22,7 @@ lint: .venv/.installed .venv/.developing
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-BENCHMARKS ?= throughput cold_start masking secrets_in_scope cluster_rate deep_queue idle_worker
+BENCHMARKS ?= throughput cold_start masking secrets_in_scope preload cluster_rate deep_queue idle_worker
 
 bench: .venv/.installed .tools/peers/.installed servers
 	@status=0; for name in $(BENCHMARKS); do \

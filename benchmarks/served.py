@@ -20,7 +20,7 @@ ATTUNE = [sys.executable, "-m", "attune"]
 
 @contextmanager
 def serving(packs, database=None, broker=None):
-    """`packs` has the files of each pack's actions/, by the pack's ref. Gives a client of the API.
+    """`packs` has the files of each pack, from its actions/, by its ref. Gives a client of the API.
 
     With a `database`, the worker is a service of its own, whose process is the client's `worker`.
     """
