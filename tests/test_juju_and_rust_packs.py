@@ -68,7 +68,7 @@ def test_each_worker_runs_one_serial_action_and_one_of_each_group_at_a_time(eith
     records = server.call("POST", "/executions/batch", {"items": [{"action": f"c.{name}"} for name in kinds] * 4})[
         "items"
     ]
-    until(lambda: len(server.call("GET", "/executions", status="running")["items"]) == 2 + 2 + 4)
+    until(lambda: len(server.call("GET", "/executions?status=running")["items"]) == 2 + 2 + 4)
     assert "concurrency limit of 1" in server.get(records[-1])["waiting_for"]
     either.open_gate()
     records = [server.wait(each) for each in records]

@@ -47,7 +47,7 @@ def test_records_past_their_age_go_with_their_files(either):
     server = machine.serve(history__retention_days=1, worker__name="w")
     old, recent = server.shell("echo old"), server.shell("echo recent")
     either.sql("UPDATE execution SET invoked = '2020', started = '2020', finished = '2020' WHERE id = 1")
-    assert machine.json("prune") == {"records": 1, "artifacts": 0}
+    assert machine.json("prune") == {"records": 1, "artifacts": 0, "dependency_environments": 0}
     server.call("GET", f"/executions/{old['id']}", status=404)
     assert server.file(recent) == b"recent\n" and count(either, "segment") == 1
     assert [path.name for path in (machine.home / "artifacts/w").iterdir()] == ["execution_2"]
@@ -57,6 +57,6 @@ def test_the_oldest_files_go_to_keep_within_a_size(either):
     server = either.machine("server").serve(artifacts__max_size="2500")
     server.first_line(running := server.submit(either.gated()))
     records = [server.shell("head -c 1000 /dev/zero") for _ in range(4)]
-    assert server.call("POST", "/prune") == {"records": 0, "artifacts": 2, "more": False}
+    assert server.call("POST", "/prune") == {"records": 0, "artifacts": 2, "dependency_environments": 0, "more": False}
     assert [bool(server.get(each)["files"]) for each in (running, *records)] == [True, False, False, True, True]
     assert "artifacts.max_size" in server.get(records[0])["messages"][-1]["text"]

@@ -138,6 +138,7 @@ class TestContract:
             "ATTUNE_EXECUTION_UUID": record["uuid"],
             "ATTUNE_ACTION": "demo.act",
             "ATTUNE_RUNNER": runner,
+            "ATTUNE_USER": record["user"],
             "ATTUNE_CONTEXT_TICKET_ID": "T1",
             "LEVEL": "010",
             "PASSED_ON": "shared",

@@ -62,7 +62,7 @@ def test_a_host_whose_key_is_unknown_or_has_changed_is_sent_nothing(server, host
 
 def test_it_logs_in_by_key_and_through_a_bastion_and_says_when_it_cannot(server, hosts):
     one, two, _ = hosts
-    locked = one.user_key.export_private_key(passphrase="open sesame", rounds=1).decode()
+    locked = one.user_key.export_private_key("pkcs8-pem", "open sesame").decode()
     path = server.machine.write("id", one.user_key.export_private_key())
     for login in {"private_key": locked, "passphrase": "open sesame"}, {"private_key": str(path)}:
         assert run(server, one, cmd="true", password=None, **login)["status"] == "succeeded"

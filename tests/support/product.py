@@ -161,7 +161,7 @@ class Server:
 
     def call(self, method, path, body=None, status=None, **params):
         content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        reply = self.http.request(method, path, content=content, params=params)
+        reply = self.http.request(method, path, content=content, params=params or None)
         assert reply.status_code == status if status else reply.is_success, reply.text
         return reply.json()
 

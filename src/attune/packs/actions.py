@@ -68,7 +68,11 @@ _LEADING_COMMENT = re.compile(rb"(?:#!.*\n)?\s*(?:#|//) +(?!shellcheck|SPDX|Copy
 
 def name_for(path: str) -> str:
     """A file's name as an action's."""
-    return re.sub(r"^\W|[^\w.-]", "_", PurePosixPath(path).stem)[:200]
+    return fit_name(PurePosixPath(path).stem)
+
+
+def fit_name(text: str) -> str:
+    return re.sub(r"^\W|[^\w.-]", "_", text)[:200]
 
 
 def runner_for(path: str, data: bytes) -> str | None:

@@ -83,7 +83,9 @@ class Lists:
         if not packages and not computed:
             return None
         local = computed or "path" in str(tool.get("uv")) or any(map(_LOCAL.search, packages))
-        return self._made("uv", [packages, python, tool.get("uv")], _PYPROJECT, local) | {"python": python}
+        made = self._made("uv", [packages, python, tool.get("uv")], _PYPROJECT, local) | {"python": python}
+        # uv would insist on a version, which a pack that is no package has no need of.
+        return made if computed or "uv" in tool else made | {"listed_in": None, "packages": packages}
 
     def _from_header(self, source: bytes, shown: str) -> Dependencies | None:
         """As PEP 723 has it."""

@@ -5,7 +5,7 @@ from typing import Any
 from attune.model.action import Action, Pack
 from attune.model.errors import RefusedError
 from attune.packs import loose
-from attune.packs.actions import name_for
+from attune.packs.actions import fit_name
 from attune.packs.contents import Contents
 from attune.packs.dependencies import Lists
 from attune.packs.folder import JUJU_ACTIONS
@@ -31,7 +31,7 @@ def read(contents: Contents) -> tuple[Pack, list[Action]]:
         except RefusedError as refusal:
             about_it = loose.text(loose.mapping(declared).get("description"))
             why = str(refusal).rstrip(".")
-            actions.append(loose.unavailable(pack.ref, name_for(f"{name}."), JUJU_ACTIONS, why, "shell", about_it))
+            actions.append(loose.unavailable(pack.ref, fit_name(name), JUJU_ACTIONS, why, "shell", about_it))
     return pack, actions
 
 
