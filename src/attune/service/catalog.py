@@ -134,7 +134,7 @@ class Catalog:
         return nearest(ref, await self._database.read(stored.refs, environment, digest)) if digest else ""
 
     async def _digest(self, caller: Caller, ref: str) -> str | None:
-        if digest := await self._database.read(stored.installed_digest, caller.environment.id, ref):
+        if digest := await self._database.glance(stored.installed_digest, caller.environment.id, ref):
             return digest
         return await self._store(caller, *_core()) if ref == CORE else None
 

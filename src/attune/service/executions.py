@@ -27,6 +27,7 @@ from attune.store.executions import Found
 
 TICK_SECONDS = 5
 """How often those who wait look at the database although no bell rang."""
+_FIRST_LOOK_SECONDS = 0.1
 
 
 class Executions:
@@ -110,7 +111,13 @@ class Executions:
     async def _start(self, caller: Caller, row: dict[str, Any], wait: float) -> str:
         if not wait:
             return (await self._accept(caller, [row]))[0]
-        return await self.get(caller, str((await self._insert([row]))[0].id), wait)
+        (admitted,) = await self._insert([row])
+        began = time.monotonic()
+        if admitted.is_fresh:
+            # To look at once would only slow it down. If it was so quick that its bell has rung, little is lost.
+            with self._bus.listen(bus.end_of(admitted.id)) as bell:
+                await bell.wait(min(wait, _FIRST_LOOK_SECONDS))
+        return await self.get(caller, str(admitted.id), max(wait - (time.monotonic() - began), 0))
 
     async def _row(
         self, caller: Caller, request: Any, submissions: dict[Any, Submission], secret_before: Sequence[Path] = ()

@@ -51,6 +51,8 @@ _GIVEN = (
 # It is a key of an index, and PostgreSQL takes none that is much longer.
 _LONGEST_DEMAND = 2000
 _TAKE_NO_VARIABLES = ("python", "node")
+_MOST_PREPARED = 1024
+_PREPARED: dict[tuple[str, str], tuple[bool, Checker]] = {}
 
 
 def check_shape(request: Any) -> None:
@@ -60,6 +62,15 @@ def check_shape(request: Any) -> None:
         jsontext.refuse_lone_surrogates(name, "The name of a field")
         jsontext.refuse_lone_surrogates(value, name)
     _REQUEST.check(request, "The request")
+
+
+def _prepared(digest: str, action: Action) -> tuple[bool, Checker]:
+    """Whether its parameters have a secret, and their checker, which costs far more to make than to use."""
+    if (key := (digest, action.ref)) not in _PREPARED:
+        if len(_PREPARED) >= _MOST_PREPARED:
+            _PREPARED.clear()
+        _PREPARED[key] = has_secret(action.parameters), Checker(action.parameters, "parameter")
+    return _PREPARED[key]
 
 
 class Submission:
@@ -77,8 +88,7 @@ class Submission:
         self._taker = taker
         self._vault = vault
         self._settings = settings
-        self._has_secret = has_secret(action.parameters)
-        self._checker = Checker(action.parameters, "parameter")
+        self._has_secret, self._checker = _prepared(version.digest, action)
         self._common = {
             "environment_id": caller.environment.id,
             "user": caller.user,

@@ -17,6 +17,7 @@ class Backend(Protocol):
     name: str
     """What a message calls it. It holds no password."""
     failures: tuple[type[Exception], ...]
+    is_local: bool
     poll_seconds: float
     """How often the writer calls `poll`."""
 

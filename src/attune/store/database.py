@@ -90,6 +90,16 @@ class Database:
             raise UnreachableError(self._why_closed)
         return await self._loop.run_in_executor(self._readers, run, 2)
 
+    async def glance(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Like `read`, for a row or two. On a local file, waking a thread would cost more than the query."""
+        if not self.backend.is_local or self._connection is None:
+            return await self.read(query, *args, **kwargs)
+        try:
+            with self.backend.reading() as connection:
+                return query(connection, *args, **kwargs)
+        except self.backend.failures as caught:
+            raise self._explained(caught) from None
+
     def write(
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:

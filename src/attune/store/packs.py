@@ -9,6 +9,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select
 from attune.model import jsontext
 from attune.model.action import Action, Pack, PackVersion, WholePack
 from attune.model.clock import now, timestamp
+from attune.store.prepared import Prepared
 from attune.store.tables import action, pack, pack_config, pack_version
 from attune.store.transaction import alone
 
@@ -89,7 +90,7 @@ def remove(connection: Connection, environment: int, ref: str) -> None:
 _INSTALLED = select(pack.c.ref, pack.c.digest, pack.c.installed).where(
     pack.c.environment_id == bindparam("environment")
 )
-_DIGEST = _INSTALLED.with_only_columns(pack.c.digest).where(pack.c.ref == bindparam("ref"))
+_DIGEST = Prepared(_INSTALLED.with_only_columns(pack.c.digest).where(pack.c.ref == bindparam("ref")))
 
 
 def installed(connection: Connection, environment: int) -> dict[str, tuple[str, str]]:
@@ -98,7 +99,7 @@ def installed(connection: Connection, environment: int) -> dict[str, tuple[str, 
 
 
 def installed_digest(connection: Connection, environment: int, ref: str) -> str | None:
-    return connection.execute(_DIGEST, {"environment": environment, "ref": ref}).scalar()
+    return next((digest for (digest,) in _DIGEST.rows(connection, environment=environment, ref=ref)), None)
 
 
 def config(connection: Connection, environment: int, ref: str) -> tuple[dict[str, Any], str | None]:

@@ -44,6 +44,7 @@ _OUTAGES = ("08", "53", "25006", "55P03", "57", "58", "25P03")
 
 class Postgres:
     failures: tuple[type[Exception], ...] = (DBAPIError, psycopg.Error)
+    is_local = False
     poll_seconds = 30.0
 
     def __init__(self, url: URL, max_connections: int) -> None:

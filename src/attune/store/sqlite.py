@@ -39,6 +39,7 @@ def suspend_only_between_writes() -> None:
 class SqliteFile:
     failures: tuple[type[Exception], ...] = (DBAPIError, sqlite3.Error)
     poll_seconds = 0.05
+    is_local = True
 
     def __init__(self, path: Path, max_connections: int) -> None:
         self.path, self.name = path, str(path)
@@ -52,7 +53,7 @@ class SqliteFile:
             raise UnreachableError(f"The database {path} cannot be opened: {error.strerror}.") from None
         self.engine: Engine = create_engine(
             URL.create("sqlite", database=str(path)),
-            pool_size=max_connections + 1,
+            pool_size=max_connections + 2,
             hide_parameters=True,
             paramstyle="named",
             connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None, "check_same_thread": False},
