@@ -5,6 +5,6 @@ The public Python surface is the names here and those in `attune.runtimes`. Ever
 
 from attune.client.typed import Client
 from attune.model.errors import AttuneError, NotFoundError, RefusedError, UnreachableError
-from attune.model.execution import Execution
+from attune.model.execution import Execution, Operation
 
-__all__ = ["AttuneError", "Client", "Execution", "NotFoundError", "RefusedError", "UnreachableError"]
+__all__ = ["AttuneError", "Client", "Execution", "NotFoundError", "Operation", "RefusedError", "UnreachableError"]

@@ -10,6 +10,8 @@ QUEUE = "queue"
 """Something may be placeable that was not."""
 TIMERS = "timers"
 ENDINGS = "endings"
+CHANGES = "changes"
+"""Some execution may have come to be, started or ended."""
 
 
 def assigned_to(incarnation: str) -> Hashable:
@@ -60,15 +62,17 @@ class Bus:
         self._bells: dict[Hashable, set[Bell]] = {}
 
     @contextmanager
-    def listen(self, topic: Hashable) -> Iterator[Bell]:
+    def listen(self, *topics: Hashable) -> Iterator[Bell]:
         bell = Bell()
-        self._bells.setdefault(topic, set()).add(bell)
+        for topic in topics:
+            self._bells.setdefault(topic, set()).add(bell)
         try:
             yield bell
         finally:
-            self._bells[topic].remove(bell)
-            if not self._bells[topic]:
-                del self._bells[topic]
+            for topic in topics:
+                self._bells[topic].remove(bell)
+                if not self._bells[topic]:
+                    del self._bells[topic]
 
     def ring(self, topic: Hashable) -> None:
         for bell in self._bells.get(topic, ()):
@@ -77,6 +81,7 @@ class Bus:
     def hear(self, news: News) -> None:
         topics: list[Hashable] = [
             *(topic for topic, rung in ((QUEUE, news.queue), (TIMERS, news.timers), (ENDINGS, news.ended)) if rung),
+            *([CHANGES] if news.queue or news.progressed or news.ended or news.assigned else ()),
             *map(progress_of, (*news.progressed, *news.ended)),
             *map(end_of, news.ended),
             *map(stops_for, news.stops),

@@ -17,6 +17,7 @@ from attune.model.scalars import Unquoted, typed
 
 _PREFIX = "ATTUNE__"
 _DEPTH = 16
+_LARGEST_FILE_OUTSIDE = 100 << 30
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(i?)B?|B)", re.IGNORECASE)
 
 _TEXT = {"type": "string"}
@@ -77,6 +78,7 @@ class WorkerSettings:
 @dataclass(frozen=True)
 class ArtifactSettings:
     base_dir: str = _setting(_TEXT, "artifacts")
+    store: str | None = _setting(_HIDDEN_TEXT | {"pattern": "^(file:///|s3://[^/])"})
     retention_days: float = _setting(_DAYS, 30)
     max_size: int | None = _setting(_COUNT)
     encrypt: bool = _setting({"type": "boolean"}, False)
@@ -102,11 +104,14 @@ class SecuritySettings:
 class ServerSettings:
     host: str = _setting(_TEXT, "127.0.0.1")
     port: int = _setting(_PORT, 8750)
+    tls_cert: str | None = _setting(_OPTIONAL_TEXT)
+    tls_key: str | None = _setting(_OPTIONAL_TEXT)
 
 
 @dataclass(frozen=True)
 class ClientSettings:
     url: str | None = _setting(_OPTIONAL_TEXT)
+    ca_file: str | None = _setting(_OPTIONAL_TEXT)
 
 
 @dataclass(frozen=True)
@@ -132,6 +137,9 @@ class Settings:
             return address.rpartition("@")[2].partition("?")[0].replace("localhost", "127.0.0.1").replace(":5432/", "/")
         return str(self.home / address[1:])
 
+    def path_of(self, setting: str | None) -> Path | None:
+        return self.home / os.path.expanduser(setting) if setting else None
+
     @property
     def dependencies_dir(self) -> Path:
         return self.home / "dependencies"
@@ -153,6 +161,8 @@ def load(file: Path | None = None, environ: Mapping[str, str] = os.environ) -> S
         if name.startswith(_PREFIX):
             for section, given in _checked(_from_variable(name, text), name).items():
                 _merge(values.setdefault(section, {}), given)
+    if values.get("artifacts", {}).get("store"):
+        values.setdefault("limits", {}).setdefault("file_size", _LARGEST_FILE_OUTSIDE)
     return Settings(home, file, **{section: _SECTIONS[section](**given) for section, given in values.items()})
 
 

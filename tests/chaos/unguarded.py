@@ -27,7 +27,7 @@ def limit():
     """The scheduler does not count against a concurrency limit."""
     from attune.scheduler.placement import Round
 
-    Round._is_full = lambda *_: False
+    Round._within_limit = lambda _, __, suited: suited
 
 
 def events():

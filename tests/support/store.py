@@ -34,7 +34,7 @@ class Store:
         self.database = Database(settings, lambda _: None)
         await self.database.open()
         self.service = Service(self.database, Bus(), settings)
-        self.caller = Caller("tester", await self.service.environment("default"))
+        self.caller = Caller("tester", await self.service.environments.named("default"))
         files = {name: archive.PackFile(text.encode()) for name, text in _PACK.items()}
         await self.service.catalog.install(self.caller, archive.build(files), "demo")
 

@@ -6,17 +6,21 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from attune.api import catalog, datastore, executions, health, secrets, workers
-from attune.api.plumbing import Admin, problem
+from attune.api import catalog, datastore, executions, health, link, operations, secrets, team, workers
+from attune.api.plumbing import Owner, problem
+from attune.links.gateway import Gateway
 from attune.model.errors import AttuneError, RefusedError
 from attune.service.facade import Service
 
 
-def create(service: Service, admin: Admin, check_readiness: Callable[[], Awaitable[None]]) -> FastAPI:
+def create(
+    service: Service, owner: Owner | None, gateway: Gateway | None, check_readiness: Callable[[], Awaitable[None]]
+) -> FastAPI:
+    """With no owner it takes only the tokens of running actions, and with no gateway it has no remote workers."""
     application = health.create(check_readiness)
-    application.state.service, application.state.admin = service, admin
-    for router in executions.router, catalog.router, secrets.router, datastore.router, workers.router:
-        application.include_router(router, prefix="/api/v1")
+    application.state.service, application.state.owner, application.state.gateway = service, owner, gateway
+    for subject in executions, operations, catalog, secrets, datastore, workers, team, *([link] if gateway else []):
+        application.include_router(subject.router, prefix="/api/v1")
     for kind, explain in _EXPLANATIONS.items():
         application.add_exception_handler(kind, _answering_with(explain))
     return application

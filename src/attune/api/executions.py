@@ -3,7 +3,7 @@ import re
 from collections.abc import AsyncIterator
 from dataclasses import astuple
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Response
@@ -11,10 +11,24 @@ from fastapi.responses import StreamingResponse
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.types import Send
 
-from attune.api.plumbing import Access, Authorised, reply, reply_list, reply_text, takes
+from attune.api import shapes
+from attune.api.plumbing import (
+    Access,
+    Admin,
+    Cursor,
+    HomeOwner,
+    Limit,
+    Operator,
+    Viewer,
+    Wait,
+    described,
+    reply,
+    reply_list,
+    reply_text,
+)
 from attune.model import jsontext
 from attune.model.errors import DamageError, RefusedError, shorten
-from attune.model.execution import LARGEST_PAGE, Filter, statuses_named
+from attune.model.execution import Filter, statuses_named
 from attune.model.schema import closed
 from attune.service.artifacts import Position
 from attune.service.submission import REQUEST
@@ -39,16 +53,33 @@ class _Download(StreamingResponse):
 register_url_convertor("anything", _Anything())
 router = APIRouter()
 
-Wait = Annotated[float, Query(ge=0, le=86400, description="Seconds to wait for the execution to finish.")]
-_FILTERS = {"finished", "worker", "unit", "user", "action", "status", "since", "until", "limit", "cursor"}
+_EVENTS: dict[str, Any] = {"gives": shapes.MAPPING, "gives_as": "text/event-stream"}
+_FILTERS = {
+    "finished",
+    "worker",
+    "unit",
+    "user",
+    "action",
+    "status",
+    "operation",
+    "parent",
+    "since",
+    "until",
+    "limit",
+    "cursor",
+}
 _IDEMPOTENCY_KEY = "Idempotency-Key"
 _LONGEST_PRUNING_SECONDS = 20
 _POSITION = re.compile(r"([0-9]{1,15}):([0-9]{1,15}):([0-9]{1,15})")
 
 
-@router.post("/executions", status_code=201, openapi_extra=takes(REQUEST))
-async def submit(access: Authorised, wait: Wait = 0) -> Response:
+@router.post("/executions", **described(shapes.RECORD, 201, REQUEST))
+async def submit(access: Operator, wait: Wait = 0) -> Response:
     """With an `Idempotency-Key` header, the same request sent again gives the same record."""
+    return reply_text(await access.service.executions.submit(access.caller, await request_in(access), wait), 201)
+
+
+async def request_in(access: Access) -> Any:
     request = await access.json(envelope=1)
     if (key := access.request.headers.get(_IDEMPOTENCY_KEY)) is not None and isinstance(request, dict):
         # Headers are read as Latin-1, and the same key may come in a body the next time.
@@ -56,13 +87,16 @@ async def submit(access: Authorised, wait: Wait = 0) -> Response:
         if request.get("idempotency_key") not in (None, key):
             raise RefusedError(f"The header {_IDEMPOTENCY_KEY} and the field idempotency_key differ. Give one.")
         request["idempotency_key"] = key
-    return reply_text(await access.service.executions.submit(access.caller, request, wait), 201)
+    return request
 
 
-@router.post("/executions/batch", status_code=201, openapi_extra=takes(closed({"items": {"items": REQUEST}})))
-async def submit_batch(access: Authorised) -> Response:
+@router.post(
+    "/executions/batch",
+    **described(shapes.RECORDS, 201, closed({"items": {"type": "array", "items": REQUEST}}, ["items"])),
+)
+async def submit_batch(access: Operator) -> Response:
     """Records all of the requests, or none."""
-    _refuse_idempotency_header(access, "Give each item an idempotency_key.")
+    refuse_idempotency_header(access, "Give each item an idempotency_key.")
     match await access.json(envelope=3, items=access.service.limits.batch):
         case {"items": list(requests), **rest} if not rest:
             records = await access.service.executions.submit_batch(access.caller, requests)
@@ -70,56 +104,59 @@ async def submit_batch(access: Authorised) -> Response:
     raise RefusedError('A batch must be {"items": [request, ...]}.')
 
 
-@router.get("/executions")
+@router.get("/executions", **described(shapes.listing(shapes.RECORD)))
 async def list_executions(
-    access: Authorised,
+    access: Viewer,
     finished: bool | None = None,
     worker: str | None = None,
     unit: Annotated[str | None, Query(description="The same as worker.")] = None,
     user: str | None = None,
     action: str | None = None,
     status: Annotated[list[str] | None, Query()] = None,
+    operation: str | None = None,
+    parent: Cursor = None,
     since: str | None = None,
     until: str | None = None,
-    limit: Annotated[int, Query(ge=1, le=LARGEST_PAGE)] = 50,
-    cursor: Annotated[int | None, Query(ge=1, lt=1 << 63)] = None,
+    limit: Limit = 50,
+    cursor: Cursor = None,
 ) -> Response:
     """Newest first; with `finished=false`, oldest first."""
     # Ignoring a misspelt filter would answer another question than the one that was asked.
     access.refuse_other_queries(_FILTERS, "filter")
-    wanted = Filter(finished, worker or unit, user, action, statuses_named(status or []), _time(since), _time(until))
+    times = _time(since), _time(until)
+    wanted = Filter(finished, worker or unit, user, action, statuses_named(status or []), *times, operation, parent)
     records, following = await access.service.executions.page(access.caller, wanted, cursor, limit)
     return reply_text(f'{{"items":[{",".join(records)}],"next":{jsontext.dump(following and str(following))}}}')
 
 
-@router.get("/executions/{key}")
-async def show(access: Authorised, key: str, wait: Wait = 0) -> Response:
+@router.get("/executions/{key}", **described(shapes.RECORD))
+async def show(access: Viewer, key: str, wait: Wait = 0) -> Response:
     return reply_text(await access.service.executions.get(access.caller, key, wait))
 
 
-@router.post("/executions/{key}/cancel")
-async def cancel(access: Authorised, key: str, wait: Wait = 0) -> Response:
+@router.post("/executions/{key}/cancel", **described(shapes.RECORD))
+async def cancel(access: Operator, key: str, wait: Wait = 0) -> Response:
     return reply_text(await access.service.executions.cancel(access.caller, key, wait))
 
 
-@router.post("/executions/{key}/rerun", status_code=201)
-async def rerun(access: Authorised, key: str, wait: Wait = 0) -> Response:
-    _refuse_idempotency_header(access, "Submit the request itself.")
+@router.post("/executions/{key}/rerun", **described(shapes.RECORD, 201))
+async def rerun(access: Operator, key: str, wait: Wait = 0) -> Response:
+    refuse_idempotency_header(access, "Submit the request itself.")
     return reply_text(await access.service.executions.rerun(access.caller, key, wait), 201)
 
 
-@router.get("/executions/{key}/files")
-async def list_files(access: Authorised, key: str) -> Response:
+@router.get("/executions/{key}/files", **described(shapes.listing(shapes.FILE)))
+async def list_files(access: Viewer, key: str) -> Response:
     return reply_list(await access.service.artifacts.list_files(access.caller, key))
 
 
-@router.delete("/executions/{key}/files")
-async def delete_files(access: Authorised, key: str) -> Response:
+@router.delete("/executions/{key}/files", **described(shapes.listing(shapes.FILE)))
+async def delete_files(access: Admin, key: str) -> Response:
     return reply_list(await access.service.artifacts.delete(access.caller, key))
 
 
-@router.get("/executions/{key}/files/{name:anything}")
-async def download(access: Authorised, key: str, name: str, offset: Annotated[int, Query(ge=0)] = 0) -> Response:
+@router.get("/executions/{key}/files/{name:anything}", **described(shapes.BYTES, gives_as="application/octet-stream"))
+async def download(access: Viewer, key: str, name: str, offset: Annotated[int, Query(ge=0)] = 0) -> Response:
     size, content = await access.service.artifacts.open(access.caller, key, name, offset)
     headers = {
         "Content-Length": str(size),
@@ -129,14 +166,14 @@ async def download(access: Authorised, key: str, name: str, offset: Annotated[in
     return _Download(content, headers=headers, media_type="application/octet-stream")
 
 
-@router.get("/executions/{key}/key")
-async def show_data_key(access: Authorised, key: str) -> Response:
+@router.get("/executions/{key}/key", **described(shapes.having(uuid=shapes.TEXT, key=shapes.TEXT)))
+async def show_data_key(access: Admin, key: str) -> Response:
     """The key to this one execution's encrypted files on its worker's disk."""
     return reply(await access.service.artifacts.data_key(access.caller, key))
 
 
-@router.get("/executions/{key}/logs")
-async def follow(access: Authorised, key: str) -> Response:
+@router.get("/executions/{key}/logs", **described(**_EVENTS))
+async def follow(access: Viewer, key: str) -> Response:
     """Server-sent events: `stdout`, `stderr`, `message`, `waiting`, `damage`, `end`. Resume with `Last-Event-ID`."""
     resumed = access.request.headers.get("last-event-id") or "0:0:0"
     if not (match := _POSITION.fullmatch(resumed)):
@@ -150,17 +187,27 @@ async def follow(access: Authorised, key: str) -> Response:
             mark = ":".join(map(str, astuple(position)))
             yield f"event: {kind}\nid: {mark}\ndata: {jsontext.dump(data)}\n\n" if kind else ":\n\n"
 
-    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(encoded(), headers=headers, media_type="text/event-stream")
+    return access.events(encoded())
 
 
-@router.post("/prune")
-async def prune(access: Authorised) -> Response:
+@router.get("/events", **described(**_EVENTS))
+async def follow_all(access: Viewer) -> Response:
+    """Server-sent events, named `execution`, for each that comes to be, starts or ends from now on."""
+
+    async def encoded() -> AsyncIterator[str]:
+        async for change in access.service.changes(access.caller):
+            yield f"event: execution\ndata: {jsontext.dump(change)}\n\n" if change else ":\n\n"
+
+    return access.events(encoded())
+
+
+@router.post("/prune", **described(shapes.PRUNED))
+async def prune(access: HomeOwner) -> Response:
     """Applies `artifacts.*` and `history.*` now. With `more` in the reply, it ran out of time: ask again."""
     return reply(await access.service.retention.sweep(_LONGEST_PRUNING_SECONDS))
 
 
-def _refuse_idempotency_header(access: Access, remedy: str) -> None:
+def refuse_idempotency_header(access: Access, remedy: str) -> None:
     """To ignore it would let the caller believe that sending again is safe."""
     if _IDEMPOTENCY_KEY in access.request.headers:
         raise RefusedError(f"This route takes no {_IDEMPOTENCY_KEY} header. {remedy}")

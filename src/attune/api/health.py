@@ -1,23 +1,35 @@
 """What a load balancer or a probe asks, of a server or of a worker. It needs no token."""
 
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from fastapi import FastAPI, Response
 
-from attune.api.plumbing import problem, reply
+from attune.api import shapes
+from attune.api.plumbing import described, problem, reply
 from attune.model.errors import AttuneError
+
+_OK = described(shapes.having(status=shapes.TEXT))
 
 
 def create(check_readiness: Callable[[], Awaitable[None]]) -> FastAPI:
     # The stock documentation pages load their scripts from the internet.
     application = FastAPI(title="Attune", version="1", docs_url=None, redoc_url=None, redirect_slashes=False)
+    generate = application.openapi
 
-    @application.get("/healthz")
+    def openapi() -> dict[str, Any]:
+        document = generate()
+        document.setdefault("components", {}).setdefault("schemas", {}).update(shapes.NAMED)
+        return document
+
+    application.openapi = openapi  # type: ignore[method-assign]
+
+    @application.get("/healthz", **_OK)
     async def healthz() -> Response:
         """The process answers."""
         return reply({"status": "ok"})
 
-    @application.get("/readyz")
+    @application.get("/readyz", **_OK)
     async def readyz() -> Response:
         """So do its database and its broker. If not, a 503 says which."""
         try:

@@ -2,12 +2,16 @@
 
 import asyncio
 import socket
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-
-from starlette.types import ASGIApp
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from attune.model.errors import RefusedError
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
 
 _LAST_REPLIES_SECONDS = 2
 
@@ -20,8 +24,28 @@ def bind(host: str, port: int, setting: str) -> socket.socket:
         raise RefusedError(f"Cannot listen on {host}, port {port}: {cause}. Change {setting}.") from None
 
 
+def tls_context(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
+    if certificate is None and key is None:
+        return None
+    if certificate is None:
+        raise RefusedError("server.tls_key needs server.tls_cert.")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        cause = (
+            "they must be a PEM certificate and its key, with no passphrase"
+            if isinstance(error, ssl.SSLError)
+            else error.strerror
+        )
+        raise RefusedError(f"server.tls_cert and .tls_key, {certificate} and {key}, cannot be used: {cause}.") from None
+    return context
+
+
 @asynccontextmanager
-async def serving(application: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
+async def serving(
+    application: "ASGIApp", listener: socket.socket, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
     # A worker with no port does without it.
     import uvicorn
 
@@ -37,6 +61,7 @@ async def serving(application: ASGIApp, listener: socket.socket) -> AsyncIterato
         timeout_keep_alive=75,
     )
     config.load()
+    config.ssl = tls
     server = uvicorn.Server(config)
     server.lifespan = config.lifespan_class(config)
     await server.startup(sockets=[listener])

@@ -1,76 +1,162 @@
 """What all routes share: who is calling, bodies read within limits, and replies."""
 
 import hmac
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Annotated, Any
+from urllib.parse import unquote
 
-from fastapi import Depends, Request, Response
+from fastapi import Depends, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from attune.api.shapes import PROBLEM
 from attune.model import jsontext
 from attune.model.action import Schema
-from attune.model.caller import DEFAULT_ENVIRONMENT, ENVIRONMENT_HEADER, Caller
-from attune.model.errors import AttuneError, RefusedError, TooLargeError, nearest, shorten
+from attune.model.caller import DEFAULT_ENVIRONMENT, ENVIRONMENT_HEADER, Caller, Right
+from attune.model.errors import (
+    AttuneError,
+    ForbiddenError,
+    RefusedError,
+    TooLargeError,
+    UnauthorisedError,
+    nearest,
+    shorten,
+)
+from attune.model.execution import LARGEST_PAGE
+from attune.model.schema import Checker
+from attune.secrets import action_tokens
 from attune.service.facade import Service
 
 _bearer = HTTPBearer(auto_error=False)
+_RECHECK_SECONDS = 2
+_JSON = "application/json"
+_PROBLEM = "application/problem+json"
+
+Wait = Annotated[float, Query(ge=0, le=86400, description="Seconds to wait for it to finish.")]
+Limit = Annotated[int, Query(ge=1, le=LARGEST_PAGE)]
+Cursor = Annotated[int | None, Query(ge=1, lt=1 << 63)]
 
 
 @dataclass(frozen=True)
-class Admin:
+class Owner:
+    """Whoever can read the home. Their token is not in the database, and is for every environment."""
+
     user: str
     token: str
 
 
 @dataclass(slots=True)
 class Access:
-    """A route reaches the service only through this, so none can forget to ask for a token."""
+    """A route reaches the service only through this, so none can forget to ask for a right."""
 
     service: Service
     caller: Caller
     request: Request
+    token: str
 
     def refuse_other_queries(self, known: set[str], noun: str = "query parameter") -> None:
         for name in self.request.query_params.keys() - known:
             raise RefusedError(f"There is no {noun} {shorten(name)!r}.{nearest(name, known)}")
 
-    async def body(self, most: int, refusal: TooLargeError) -> bytes:
+    async def body(self, most: int, refusal: TooLargeError, inspect: Callable[[bytes], None] | None = None) -> bytes:
         declared = self.request.headers.get("content-length", "")
-        if declared.isdigit() and int(declared) > most:
+        if declared.isascii() and declared.isdigit() and int(declared[:30]) > most:
             raise refusal
         data = bytearray()
         async for chunk in self.request.stream():
             data += chunk
             if len(data) > most:
                 raise refusal
+            if inspect:
+                inspect(chunk)
         return bytes(data)
 
     async def json(self, envelope: int = 0, items: int = 1) -> Any:
         """`envelope` levels of nesting around the user's values are ours."""
-        limits = self.service.limits
+        limits, gauge = self.service.limits, jsontext.DepthGauge()
+
+        def inspect(chunk: bytes) -> None:
+            gauge.feed(chunk)
+            if gauge.deepest > limits.depth + envelope:
+                raise jsontext.too_deep("The request", limits.depth)
+
         # An escape can be six times the size of what it stands for. The exact size is checked once it is parsed.
         most = (6 if items == 1 else 16) * limits.parameters_size + 1024 * items + (1 << 20)
-        data = await self.body(most, limits.exceeded("parameters_size", "The request"))
+        data = await self.body(most, limits.exceeded("parameters_size", "The request"), inspect)
         try:
             return jsontext.parse(data.decode("utf-8-sig"), limits.depth, "The request", envelope)
         except ValueError as error:
             raise RefusedError(f"The request's body is not JSON: {error}", 400) from None
 
+    async def checked_json(self, schema: Schema) -> Any:
+        jsontext.refuse_lone_surrogates(body := await self.json(), "The request")
+        Checker(schema, "field").check(body, "The request")
+        return body
 
-async def _authorise(
-    request: Request, credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
-) -> Access:
+    def events(self, texts: AsyncIterator[str]) -> Response:
+        """Server-sent ones. They stop soon after the token is revoked, or has expired."""
+
+        async def while_allowed() -> AsyncIterator[str]:
+            checked = time.monotonic()
+            async for text in texts:
+                if time.monotonic() - checked > _RECHECK_SECONDS:
+                    try:
+                        checked, _ = time.monotonic(), await _identify(self.request, self.token)
+                    except AttuneError:
+                        return
+                yield text
+
+        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        return StreamingResponse(while_allowed(), headers=headers, media_type="text/event-stream")
+
+
+async def _identify(request: Request, token: str) -> Caller:
     service: Service = request.app.state.service
-    admin: Admin = request.app.state.admin
-    if credentials is None or not hmac.compare_digest(credentials.credentials.encode(), admin.token.encode()):
-        cause = "The token is not this server's." if credentials else "This needs a token, as `Authorization: Bearer`."
-        raise RefusedError(f"{cause} Set ATTUNE_TOKEN to the one in admin.token, in the server's home.", 401)
-    environment = await service.environment(request.headers.get(ENVIRONMENT_HEADER, DEFAULT_ENVIRONMENT))
-    return Access(service, Caller(admin.user, environment), request)
+    owner: Owner | None = request.app.state.owner
+    named = unquote(request.headers.get(ENVIRONMENT_HEADER, ""))
+    if owner and hmac.compare_digest(token.encode(), owner.token.encode()):
+        return Caller(owner.user, await service.environments.named(named or DEFAULT_ENVIRONMENT))
+    if (number := action_tokens.execution_named_in(token)) is not None:
+        caller = await service.tokens.action_with(token, number)
+    elif owner:
+        caller = await service.tokens.caller_of(token)
+    else:
+        raise UnauthorisedError("This address is only for the actions that run on this worker.")
+    if named not in ("", caller.environment.name):
+        raise ForbiddenError(f"This token is for the environment {caller.environment.name}, and no other.")
+    return caller
 
 
-Authorised = Annotated[Access, Depends(_authorise)]
+def _needing(right: Right | None) -> Callable[..., Awaitable[Access]]:
+    async def authorise(
+        request: Request, credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+    ) -> Access:
+        if credentials is None:
+            raise UnauthorisedError(
+                "This needs a token, as `Authorization: Bearer`. Set ATTUNE_TOKEN to one from `attune token create`, or"
+                " to that in admin.token, in the server's home."
+            )
+        caller = await _identify(request, credentials.credentials)
+        if right:
+            caller.require(right)
+        if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
+            raise RefusedError("A name or a filter holds a NUL character.")
+        return Access(request.app.state.service, caller, request, credentials.credentials)
+
+    return authorise
+
+
+Anyone = Annotated[Access, Depends(_needing(None))]
+Viewer = Annotated[Access, Depends(_needing(Right.LOOK))]
+Operator = Annotated[Access, Depends(_needing(Right.RUN))]
+CodeSender = Annotated[Access, Depends(_needing(Right.SEND_CODE))]
+Installer = Annotated[Access, Depends(_needing(Right.INSTALL))]
+Admin = Annotated[Access, Depends(_needing(Right.ADMINISTER))]
+HomeOwner = Annotated[Access, Depends(_needing(Right.OWN))]
+RemoteWorker = Annotated[Access, Depends(_needing(Right.WORK))]
 
 
 def reply(document: Any, status: int = 200) -> Response:
@@ -78,19 +164,32 @@ def reply(document: Any, status: int = 200) -> Response:
 
 
 def reply_text(text: str, status: int = 200) -> Response:
-    return Response(text, status, media_type="application/json")
+    return Response(text, status, media_type=_JSON)
 
 
-def reply_list(items: list[Any]) -> Response:
-    return reply({"items": items, "next": None})
+def reply_list(items: list[Any], following: object = None) -> Response:
+    return reply({"items": items, "next": following and str(following)})
 
 
 def problem(error: AttuneError) -> Response:
     """An RFC 9457 problem document."""
     headers = {"WWW-Authenticate": "Bearer"} if error.status == HTTPStatus.UNAUTHORIZED else None
-    return Response(jsontext.dump(error.as_problem()), error.status, headers, "application/problem+json")
+    return Response(jsontext.dump(error.as_problem()), error.status, headers, _PROBLEM)
 
 
-def takes(schema: Schema, media_type: str = "application/json") -> dict[str, Any]:
-    """Describes, for OpenAPI, a body that the route reads by itself."""
-    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
+def described(
+    gives: Schema, status: int = 200, takes: Schema | None = None, gives_as: str = _JSON, takes_as: str = _JSON
+) -> dict[str, Any]:
+    """For OpenAPI: a route reads its own body and writes its own reply."""
+    refusal = {"description": "The cause is in `detail`.", "content": {_PROBLEM: {"schema": PROBLEM}}}
+    return {
+        "status_code": status,
+        "response_class": Response,
+        "responses": {
+            status: {"content": {gives_as: {"schema": gives}}},
+            "4XX": refusal,
+            "503": refusal,
+            "507": refusal,
+        },
+        "openapi_extra": takes and {"requestBody": {"required": True, "content": {takes_as: {"schema": takes}}}},
+    }

@@ -2,14 +2,15 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
+from attune.app import side_door
+from attune.app.role import Role
 from attune.bus import Bus
 from attune.config import Settings
 from attune.links.direct import DirectLink
-from attune.model.caller import DEFAULT_ENVIRONMENT
+from attune.links.gateway import Gateway
 from attune.model.errors import UnreachableError
 from attune.model.loops import Tasks, background_tasks, patiently
 from attune.model.news import News
@@ -28,12 +29,6 @@ if TYPE_CHECKING:
     from attune.broker.connection import Broker
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Role:
-    kind: Literal["server", "worker", "command"]
-    has_worker: bool
 
 
 @asynccontextmanager
@@ -60,6 +55,7 @@ class Assembly:
             self._broker = connection.Broker(settings.message_queue.url, settings.message_queue.exchange)
         self._database = Database(settings, self._hear)
         self.service = Service(self._database, self._wakeups, settings)
+        self.gateway = Gateway(self._database, self._wakeups, self.service, settings)
         self.upkeep = Upkeep(self.service.retention, self.service.rotation, settings.home)
         self.worker: Worker | None = None
         self.only_works = role.kind == "worker" and settings.database.is_postgres
@@ -106,6 +102,9 @@ class Assembly:
             yield
             self._started = False
 
+    async def keep_up(self) -> None:
+        await (self.upkeep.run_on_own_disk() if self.only_works else self.upkeep.run())
+
     def close(self) -> None:
         self._database.close()
 
@@ -131,11 +130,19 @@ class Assembly:
 
     async def _link(self) -> DirectLink:
         settings = self._settings
-        environment = await self._step("Starting", partial(self.service.environment, DEFAULT_ENVIRONMENT))
-        encrypt = settings.artifacts.encrypt
-        self._direct = DirectLink(self._database, self._wakeups, self._broker, self.service, environment, encrypt)
+        environment = await self._step("Starting", partial(self.service.environments.named, self._role.environment))
+        encrypt, url = settings.artifacts.encrypt, self._role.api_url
+        if url is None and (opened := side_door.open_door()):
+            door, url = opened
+            self.tasks.start(side_door.attend(door, self.service, self.check_readiness, self._hear_of_endings))
+        self._direct = DirectLink(self._database, self._wakeups, self._broker, self.service, environment, encrypt, url)
         self.worker = Worker(settings, self._direct, temporary=self._role.kind == "command")
         return self._direct
+
+    def _hear_of_endings(self) -> None:
+        """As a server does, now that an action here may wait for a child elsewhere."""
+        if self.only_works:
+            self.tasks.start(self._database.backend.listen(True, None, self._wakeups.hear))
 
     def _listen(self) -> None:
         """To other processes. What they have committed is theirs to tell the broker."""

@@ -12,15 +12,16 @@ import uvloop
 
 from attune import home
 from attune.api import application, listener
-from attune.api.plumbing import Admin
-from attune.app.assembly import Role, assemble
+from attune.api.plumbing import Owner
+from attune.app.assembly import assemble
+from attune.app.role import Role
 from attune.config import Settings
-from attune.model.caller import local_user
+from attune.model.caller import DEFAULT_ENVIRONMENT, local_user
 from attune.store.sqlite import suspend_only_between_writes
 
 
 @contextmanager
-def embedded(settings: Settings, with_worker: bool) -> Iterator[tuple[str, str]]:
+def embedded(settings: Settings, with_worker: bool, environment: str | None = None) -> Iterator[tuple[str, str]]:
     """Runs the app on a thread, and gives its Unix socket and a token for it. Neither is ever in a file."""
     home.create(settings.home)
     suspend_only_between_writes()
@@ -32,8 +33,12 @@ def embedded(settings: Settings, with_worker: bool) -> Iterator[tuple[str, str]]
     async def main() -> None:
         stopping, loop = asyncio.Event(), asyncio.get_running_loop()
         # The API outlives the worker, so that followers see how the last executions end.
-        async with assemble(settings, Role("command", with_worker)) as parts, AsyncExitStack() as api, parts.running():
-            routes = application.create(parts.service, Admin(local_user(), token), parts.check_readiness)
+        async with (
+            assemble(settings, Role("command", with_worker, environment or DEFAULT_ENVIRONMENT)) as parts,
+            AsyncExitStack() as api,
+            parts.running(),
+        ):
+            routes = application.create(parts.service, Owner(local_user(), token), None, parts.check_readiness)
             await api.enter_async_context(listener.serving(routes, door))
             if with_worker:
                 await parts.upkeep.sweep_if_due()

@@ -7,16 +7,21 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import uvloop
 
 from attune import home
 from attune.api import listener
-from attune.app.assembly import Assembly, Role, assemble
+from attune.app.role import Role
 from attune.config import Settings
-from attune.model.caller import local_user
+from attune.model.caller import DEFAULT_ENVIRONMENT, local_user
 from attune.model.errors import RefusedError
-from attune.store.sqlite import suspend_only_between_writes
+from attune.model.loops import Tasks
+from attune.worker.service import Worker
+
+if TYPE_CHECKING:
+    from attune.app.assembly import Assembly
 
 log = logging.getLogger(__name__)
 
@@ -24,72 +29,117 @@ _DESCRIPTORS = 16384
 # A start that takes longer is waiting for its database, and should be able to say so on /readyz.
 _USUAL_START_SECONDS = 3
 
-Front = Callable[[Assembly], AbstractAsyncContextManager[None]]
+
+class Parts(Protocol):
+    tasks: Tasks
+
+    @property
+    def worker(self) -> Worker | None: ...
+
+    async def check_readiness(self) -> None: ...
+
+    def running(self) -> AbstractAsyncContextManager[None]: ...
+
+    async def keep_up(self) -> None: ...
 
 
-def serve(settings: Settings, host: str, port: int, with_worker: bool, on_ready: Callable[[str], None]) -> None:
+P = TypeVar("P", bound=Parts)
+Assembling = AbstractAsyncContextManager[P]
+Front = Callable[[P], AbstractAsyncContextManager[None]]
+
+
+def serve(
+    settings: Settings,
+    host: str,
+    port: int,
+    with_worker: bool,
+    environment: str | None,
+    on_ready: Callable[[str], None],
+) -> None:
+    """`environment` is its own worker's. The API is for all of them."""
     from attune.api import application
-    from attune.api.plumbing import Admin
+    from attune.api.plumbing import Owner
 
+    tls = listener.tls_context(*map(settings.path_of, (settings.server.tls_cert, settings.server.tls_key)))
     home.create(settings.home)
     claim = home.claim_server(settings.home)
-    door, admin = listener.bind(host, port, "--host or --port"), Admin(local_user(), home.admin_token(settings.home))
-    url = _url(host, door)
+    door, owner = listener.bind(host, port, "--host or --port"), Owner(local_user(), home.admin_token(settings.home))
+    url = _url(host, door, "https" if tls else "http")
 
-    def front(assembly: Assembly) -> AbstractAsyncContextManager[None]:
-        return listener.serving(application.create(assembly.service, admin, assembly.check_readiness), door)
+    def front(parts: "Assembly") -> AbstractAsyncContextManager[None]:
+        return listener.serving(
+            application.create(parts.service, owner, parts.gateway, parts.check_readiness), door, tls
+        )
 
     def announce() -> None:
         home.announce_server(claim, url, settings.database_place)
         on_ready(url)
 
-    _run(settings, Role("server", with_worker), front, announce)
+    # Its certificate is for its name in the world, and its own actions may have no way to check that.
+    role = Role("server", with_worker, environment or DEFAULT_ENVIRONMENT, None if tls else url)
+    _run(_on_the_database(settings, role), front, announce)
 
 
-def work(settings: Settings, on_ready: Callable[[str | None], None]) -> None:
-    """`on_ready` is told where its health is served, if it is."""
+def work(
+    settings: Settings, server: str | None, token: str, environment: str | None, on_ready: Callable[[str | None], None]
+) -> None:
+    """With a `server`, it is a remote worker. `on_ready` is told where its health is served, if it is."""
     home.create(settings.home)
     host, port = settings.server.host, settings.worker.port
     door = None if port is None else listener.bind(host, port, "server.host or worker.port")
 
-    def front(assembly: Assembly) -> AbstractAsyncContextManager[None]:
+    def front(parts: Parts) -> AbstractAsyncContextManager[None]:
         if door is None:
             return nullcontext()
         from attune.api import health
 
-        return listener.serving(health.create(assembly.check_readiness), door)
+        return listener.serving(health.create(parts.check_readiness), door)
 
     url = _url(host, door) if door else None
-    _run(settings, Role("worker", True), front, lambda: on_ready(url))
+    assembling: Assembling[Parts]
+    if server:
+        from attune.app import remote
+
+        assembling = remote.assemble(settings, server, token, environment)
+    else:
+        assembling = _on_the_database(settings, Role("worker", True, environment or DEFAULT_ENVIRONMENT))
+    _run(assembling, front, lambda: on_ready(url))
 
 
-def _url(host: str, door: socket.socket) -> str:
+def _url(host: str, door: socket.socket, scheme: str = "http") -> str:
     reachable = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{door.getsockname()[1]}"
+    return f"{scheme}://{f'[{reachable}]' if ':' in reachable else reachable}:{door.getsockname()[1]}"
 
 
-def _run(settings: Settings, role: Role, front: Front, on_ready: Callable[[], None]) -> None:
+def _on_the_database(settings: Settings, role: Role) -> Assembling["Assembly"]:
+    from attune.app.assembly import assemble
+    from attune.store.sqlite import suspend_only_between_writes
+
     lacks_key = settings.database.is_postgres and not settings.security.encryption_key
     if role.has_worker and settings.artifacts.encrypt and lacks_key:
         raise RefusedError("On PostgreSQL, artifacts.encrypt needs security.encryption_key.")
     suspend_only_between_writes()
+    return assemble(settings, role)
+
+
+def _run(assembling: Assembling[P], front: Front[P], on_ready: Callable[[], None]) -> None:
     # Each running action takes seven descriptors, and the usual limit is 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
-    uvloop.run(_live(settings, role, front, on_ready))
+    uvloop.run(_live(assembling, front, on_ready))
 
 
-async def _live(settings: Settings, role: Role, front: Front, on_ready: Callable[[], None]) -> None:
+async def _live(assembling: Assembling[P], front: Front[P], on_ready: Callable[[], None]) -> None:
     ready, stopping = asyncio.Event(), asyncio.Event()
 
-    async def run_parts(assembly: Assembly) -> None:
+    async def run_parts(assembly: Parts) -> None:
         async with assembly.running():
-            assembly.tasks.start(assembly.upkeep.run_on_own_disk() if assembly.only_works else assembly.upkeep.run())
+            assembly.tasks.start(assembly.keep_up())
             ready.set()
             await stopping.wait()
             log.info("Shutting down.")
 
-    async with assemble(settings, role) as assembly, AsyncExitStack() as stack:
+    async with assembling as assembly, AsyncExitStack() as stack:
         parts = assembly.tasks.start(run_parts(assembly))
 
         def on_signal() -> None:

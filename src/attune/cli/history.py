@@ -9,13 +9,12 @@ from typing import Annotated, Any
 
 import typer
 
-from attune.cli import terminal, values
+from attune.cli import fanout, terminal, values
 from attune.cli.running import Id
 from attune.cli.session import Session, command
-from attune.cli.watching import Record, event_bytes
+from attune.cli.watching import Record, event_bytes, gist
 from attune.client.connection import Connection, path_of
-from attune.model import jsontext
-from attune.model.errors import DamageError, RefusedError, shorten, size_text
+from attune.model.errors import DamageError, RefusedError, size_text
 from attune.model.placement import labels_text
 
 commands = typer.Typer()
@@ -31,13 +30,15 @@ def _add_listing(name: str, about: str, finished: bool | None, when_empty: str) 
         user: Annotated[str | None, typer.Option(metavar="NAME")] = None,
         action: Annotated[str | None, typer.Option(metavar="REF")] = None,
         status: Annotated[list[str] | None, typer.Option(metavar="NAME", help="May be repeated.")] = None,
+        operation: Annotated[str | None, typer.Option(metavar="UUID")] = None,
+        parent: Annotated[int | None, typer.Option(metavar="ID", help="Those that this execution started.")] = None,
         since: Annotated[str | None, typer.Option(metavar="WHEN", help="An age such as 2h, or a time.")] = None,
         until: Annotated[str | None, typer.Option(metavar="WHEN")] = None,
         limit: Annotated[int, typer.Option(metavar="N", min=1)] = _DEFAULT_LIMIT,
     ) -> None:
         times = {"since": values.moment(since, "--since"), "until": values.moment(until, "--until")}
         filters = {"finished": finished, "worker": worker, "user": user, "action": action, "status": status or None}
-        records = list(session.connect().executions(limit + 1, **filters, **times))
+        records = list(session.connect().executions(limit + 1, operation=operation, parent=parent, **filters, **times))
         session.show(records[:limit], lambda shown: _print_records(shown, when_empty))
         if len(records) > limit:
             terminal.note(f"There are more than these {limit}. Raise --limit to see them.", "dim")
@@ -57,24 +58,20 @@ def _print_records(records: list[Record], when_empty: str) -> None:
     rows = [
         (
             *(record["id"], record["status"], record["action"], terminal.ago(record["invoked"])),
-            *(terminal.duration(record["duration_ms"]), record["user"], record["worker"], _gist(record)),
+            *(terminal.duration(record["duration_ms"]), record["user"], record["worker"], gist(record)),
         )
         for record in records
     ]
     terminal.print_table(("ID", "STATUS", "ACTION", "INVOKED", "TOOK", "USER", "WORKER", "DETAIL"), rows, when_empty)
 
 
-def _gist(record: Record) -> str:
-    if record["waiting_for"]:
-        return f"waits for {record['waiting_for']}"
-    result = "(`attune show` has its result)" if "result" in record["omitted"] else jsontext.as_text(record["result"])
-    return shorten(record["error"] or result, 120)
-
-
 @command(commands)
 def show(session: Session, key: Id) -> None:
-    """Show an execution's record."""
-    session.show(session.connect().call("GET", path_of("executions", key)), _print_record)
+    """Show an execution's record, or an operation's workers."""
+    if operation := fanout.operation_named(api := session.connect(), key):
+        fanout.show(session, api, operation)
+    else:
+        session.show(api.call("GET", path_of("executions", key)), _print_record)
 
 
 def _abridged(value: Any) -> str:
@@ -84,7 +81,8 @@ def _abridged(value: Any) -> str:
 
 def _placement(request: dict[str, Any]) -> str:
     on, priority = request["on"] and f"on {request['on']}", request["priority"] and f"priority {request['priority']}"
-    return ", ".join(filter(None, [on, labels_text(request["labels"]), priority]))
+    prefer = request["prefer"] and f"preferring {labels_text(request['prefer'])}"
+    return ", ".join(filter(None, [on, labels_text(request["labels"]), prefer, priority]))
 
 
 def _print_record(record: Record) -> None:
@@ -94,6 +92,7 @@ def _print_record(record: Record) -> None:
             ("id", f"{record['id']} ({record['uuid']})"),
             *((name, record[name]) for name in ("action", "status", "waiting_for", "error", "error_kind")),
             *((name, record[name]) for name in ("return_code", "cancelled_by", "rerun_of", "retry_of", "retried_by")),
+            *((name, record[name]) for name in ("parent", "operation")),
             ("attempt", f"{record['attempt']} of {retries + 1}" if retries else None),
             ("placement", _placement(record["request"])),
             *((name, record[name]) for name in ("user", "worker")),

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from attune.cli import datastore, history, operating, packs, running, secrets, terminal, workers
+from attune.cli import datastore, history, operating, packs, running, secrets, team, terminal, workers
 from attune.cli.session import ConfigOption, EnvOption, JsonOption
 from attune.model.errors import AttuneError, RefusedError
 
 application = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for group in running.commands, history.commands, operating.commands:
+for group in running.commands, history.commands, team.commands, operating.commands:
     application.add_typer(group)
 _SUBJECTS = {
     "pack": packs.pack,
@@ -19,6 +19,8 @@ _SUBJECTS = {
     "secret": secrets.secret,
     "datastore": datastore.datastore,
     "workers": workers.workers,
+    "token": team.token,
+    "env": team.env,
     "db": operating.db,
 }
 for name, group in _SUBJECTS.items():

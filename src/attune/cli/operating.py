@@ -1,7 +1,11 @@
 """The commands for running Attune itself."""
 
 import logging
+import os
+import re
 import sys
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,6 +13,7 @@ import typer
 from attune import config, home
 from attune.cli import terminal, values
 from attune.cli.session import Session, command, end_start_up
+from attune.model.errors import RefusedError
 
 commands = typer.Typer()
 db = typer.Typer(help="Upgrade the database, or move it to PostgreSQL.")
@@ -32,12 +37,16 @@ def serve(
         end_start_up()
         token_file = settings.home / home.TOKEN
         terminal.note(f"Attune is serving at {url}. Its token is in {token_file}")
-        if not host.startswith("127.") and host not in ("localhost", "::1"):
-            terminal.note("This is plain HTTP beyond loopback. Put a TLS proxy in front of it.", "yellow")
+        if url.startswith("http:") and not _is_loopback(host):
+            terminal.note(
+                "This is plain HTTP beyond loopback. Set server.tls_cert, or put a TLS proxy in front.", "yellow"
+            )
         session.show({"url": url, "token_file": str(token_file)}, lambda _: None)
         sys.stdout.flush()
 
-    services.serve(settings, host, settings.server.port if port is None else port, not no_worker, on_ready)
+    services.serve(
+        settings, host, settings.server.port if port is None else port, not no_worker, session.environment, on_ready
+    )
 
 
 @command(commands)
@@ -45,11 +54,25 @@ def worker(
     session: Session,
     name: Annotated[str | None, typer.Option(metavar="N", help="Default: worker.name, or the host's name.")] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="K=V", help="Adds to worker.labels.")] = None,
+    server: Annotated[str | None, typer.Option(metavar="URL", help="Work for this server, with ATTUNE_TOKEN.")] = None,
+    ca: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The server's private authority. Default: client.ca_file.")
+    ] = None,
 ) -> None:
-    """Run actions for the database in the settings, until Ctrl+C."""
+    """Run actions for the database in the settings, or for a server, until Ctrl+C."""
     from attune.app import services
 
     settings = config.with_worker_options(session.settings, name, values.split_assignments(label or []))
+    if ca and not server:
+        raise RefusedError("--ca is for the certificate of a --server.")
+    if ca:
+        settings = replace(settings, client=replace(settings.client, ca_file=str(ca.absolute())))
+    if (
+        server
+        and (plain := re.match(r"http://(?:[^/]*@)?\[?([^/\]]*?)\]?(?::\d+)?(?:/|$)", server))
+        and not _is_loopback(plain[1])
+    ):
+        terminal.note("This is plain HTTP beyond loopback: the token and all secrets travel in the clear.", "yellow")
     _log_to_stderr()
 
     def on_ready(url: str | None) -> None:
@@ -59,7 +82,11 @@ def worker(
         session.show({"name": own.name, "url": url}, lambda _: None)
         sys.stdout.flush()
 
-    services.work(settings, on_ready)
+    services.work(settings, server, os.environ.get("ATTUNE_TOKEN", ""), session.environment, on_ready)
+
+
+def _is_loopback(host: str) -> bool:
+    return host.startswith("127.") or host in ("localhost", "::1")
 
 
 @command(commands)

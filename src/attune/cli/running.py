@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from attune.cli import prompts, terminal, values
+from attune.cli import fanout, prompts, terminal, values
 from attune.cli import target as targets
 from attune.cli.session import Session, command
 from attune.cli.watching import exit_status, note_ending, see_through
@@ -17,7 +17,7 @@ from attune.model.secret_fields import may_hold_secret
 
 commands = typer.Typer()
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="The execution's number or UUID.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="The execution's number or UUID, or an operation's UUID.")]
 Background = Annotated[bool, typer.Option("--background", help="Queue it, print its ID, and return.")]
 
 
@@ -37,6 +37,14 @@ def run(
     priority: Annotated[int | None, typer.Option(metavar="N", help="Higher starts first. Default: 0.")] = None,
     on: Annotated[str | None, typer.Option(metavar="WORKER", help="Run it on this worker only.")] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="K=V", help="What its worker must have.")] = None,
+    prefer: Annotated[
+        list[str] | None, typer.Option(metavar="K=V", help="Take such a worker while one is free.")
+    ] = None,
+    everywhere: Annotated[bool, typer.Option("--all", help="Run it on every worker that has the labels.")] = False,
+    parallel: Annotated[int | None, typer.Option(metavar="N", min=1, help="With --all: only N at a time.")] = None,
+    max_failures: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="With --all: cancel the rest once N have failed.")
+    ] = None,
     idempotency_key: Annotated[
         str | None, typer.Option(metavar="K", help="The same request with the same key runs only once.")
     ] = None,
@@ -48,6 +56,10 @@ def run(
     for option, seconds in ("--timeout", timeout), ("--start-within", start_within):
         if seconds is not None and not 0 < seconds < float("inf"):
             raise RefusedError(f"{option} must be a number of seconds above 0, not {seconds:g}.")
+    if everywhere and (on or prefer):
+        raise RefusedError("--all runs it on every worker that has the labels, so it takes no --on or --prefer.")
+    if (parallel or max_failures) and not everywhere:
+        raise RefusedError("--parallel and --max-failures are for --all.")
     assigned, context_values = values.split_assignments(assignments or []), values.split_assignments(context or [])
     from_file = values.read_values(params, limits) if params else {}
     api = session.connect(with_worker=not background)
@@ -62,14 +74,18 @@ def run(
         "context": context_values,
         "timeout": timeout,
         "keep_processes": keep_processes or None,
-        "working_dir": os.getcwd() if found.is_script and session.runs_here else None,
+        "working_dir": os.getcwd() if found.is_script and session.runs_here and not everywhere else None,
         "on": on,
         "labels": values.split_assignments(label or []),
+        "prefer": values.split_assignments(prefer or []),
         "priority": priority,
         "retries": retries,
         "start_within": start_within,
         "idempotency_key": idempotency_key,
     }
+    if everywhere:
+        terms = {"parallel": parallel, "max_failures": max_failures}
+        return fanout.see_through(session, api, lambda: api.call("POST", "/operations", request | terms), background)
     return see_through(session, api, lambda: api.call("POST", "/executions", request), background)
 
 
@@ -77,6 +93,10 @@ def run(
 def rerun(session: Session, key: Id, background: Background = False) -> int:
     """Repeat an execution's request, on the current version of its pack."""
     api = session.connect(with_worker=not background)
+    if fanout.operation_named(api, key):
+        return fanout.see_through(
+            session, api, lambda: api.call("POST", path_of("operations", key, "rerun")), background
+        )
     return see_through(session, api, lambda: api.call("POST", path_of("executions", key, "rerun")), background)
 
 
@@ -84,6 +104,8 @@ def rerun(session: Session, key: Id, background: Background = False) -> int:
 def wait(session: Session, key: Id) -> int:
     """Wait for an execution to finish, through its retries, and show its result."""
     api = session.connect()
+    if operation := fanout.operation_named(api, key):
+        return fanout.watch(session, api, operation)
     record = api.call("GET", path_of("executions", key))
     if record["status"] in UNFINISHED or record["retried_by"]:
         if record["waiting_for"]:
@@ -105,6 +127,9 @@ def wait(session: Session, key: Id) -> int:
 def cancel(session: Session, key: Id) -> None:
     """Stop an execution. Returns once none of its processes is left."""
     api = session.connect()
+    if fanout.operation_named(api, key):
+        fanout.watch(session, api, api.call("POST", path_of("operations", key, "cancel")))
+        return
     record = api.call("POST", path_of("executions", key, "cancel"))
     if record["status"] in UNFINISHED:
         with terminal.progress(f"Stopping execution {record['id']}"):

@@ -34,7 +34,7 @@ class Session(ExitStack):
         self.as_json = as_json
         self.is_embedded = self.runs_here = False
         self._config_file = config_file
-        self._environment = environment
+        self.environment = environment
 
     @functools.cached_property
     def settings(self) -> config.Settings:
@@ -50,7 +50,8 @@ class Session(ExitStack):
             # The home's token is for the home's server, and is sent to no other.
             is_ours = url.rstrip("/").replace("localhost", "127.0.0.1") == home.server_url(self.settings.home)
             token = os.environ.get("ATTUNE_TOKEN") or (self._home_token() if is_ours else "")
-            connection = Connection(http_client(url, token, self._environment, local=is_ours))
+            authority = self.settings.path_of(self.settings.client.ca_file)
+            connection = Connection(http_client(url, token, self.environment, local=is_ours, authority=authority))
         else:
             connection = _HomeConnection(self.reach_home(with_worker), self)
         end_start_up()
@@ -59,12 +60,12 @@ class Session(ExitStack):
     def reach_home(self, with_worker: bool = False) -> httpx2.Client:
         named_database = self.settings.database_place if self.settings.database.url else None
         if url := home.server_url(self.settings.home, named_database):
-            return http_client(url, os.environ.get("ATTUNE_TOKEN") or self._home_token(), self._environment, local=True)
+            return http_client(url, os.environ.get("ATTUNE_TOKEN") or self._home_token(), self.environment, local=True)
         from attune.app.embedded import embedded
 
         self.is_embedded, self.runs_here = True, with_worker and not self.settings.database.is_postgres
-        address, token = self.enter_context(embedded(self.settings, self.runs_here))
-        return self.enter_context(http_client("http://attune", token, self._environment, address, local=True))
+        address, token = self.enter_context(embedded(self.settings, self.runs_here, self.environment))
+        return self.enter_context(http_client("http://attune", token, self.environment, address, local=True))
 
     def show(self, document: Any, for_people: Callable[[Any], object]) -> None:
         (terminal.print_json if self.as_json else for_people)(document)

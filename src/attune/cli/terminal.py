@@ -67,20 +67,24 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]], when_e
     if not rows:
         note(when_empty)
         return
+    print("\n".join(table_lines(headers, rows, sys.stdout)))
+
+
+def table_lines(headers: Sequence[str], rows: Sequence[Sequence[object]], stream: TextIO) -> Iterator[str]:
     from rich.cells import cell_len
     from rich.text import Text
 
     cells = [list(headers), *([" ".join(tame("" if cell is None else cell).split()) for cell in row] for row in rows)]
     widths = [max(cell_len(row[column]) for row in cells) for column in range(len(headers))]
-    if sys.stdout.isatty() or "COLUMNS" in os.environ:
+    if stream.isatty() or "COLUMNS" in os.environ:
         widths = _fitted(widths)
     for number, row in enumerate(cells):
         line: list[str] = []
         for header, cell, width in zip(headers, row, widths, strict=False):
             (text := Text(cell)).truncate(width, overflow="ellipsis", pad=len(line) < len(widths) - 1)
             colour = "dim" if number == 0 else status_colour(cell) if header == "STATUS" else None
-            line.append(paint(text.plain, colour, sys.stdout))
-        print("  ".join(line).rstrip())
+            line.append(paint(text.plain, colour, stream))
+        yield "  ".join(line).rstrip()
 
 
 def _fitted(widths: list[int]) -> list[int]:

@@ -69,15 +69,15 @@ def read_values(name: str, limits: Limits) -> dict[str, Any]:
     return values
 
 
-def moment(text: str | None, option: str) -> str | None:
-    """A time that has no zone is local."""
+def moment(text: str | None, option: str, ahead: bool = False) -> str | None:
+    """A time that has no zone is local. A span lies behind us, or else `ahead`."""
     if text is None:
         return None
     try:
         if match := _AGO.fullmatch(text):
-            return timestamp(now() - timedelta(seconds=float(match[1]) * _SECONDS[match[2]]))
+            return timestamp(now() + (1 if ahead else -1) * timedelta(seconds=float(match[1]) * _SECONDS[match[2]]))
         return timestamp(datetime.fromisoformat(text).astimezone(UTC))
     except (ValueError, OverflowError):
         raise RefusedError(
-            f"{option} cannot be {shorten(text)!r}. Give an age such as 2h, or 2026-12-25T10:00."
+            f"{option} cannot be {shorten(text)!r}. Give a span such as 2h, or 2027-06-30T10:00."
         ) from None

@@ -12,7 +12,8 @@ from typing import Any, TextIO
 from attune.cli import terminal
 from attune.cli.session import Session
 from attune.client.connection import Connection, path_of
-from attune.model.errors import AttuneError
+from attune.model import jsontext
+from attune.model.errors import AttuneError, shorten
 from attune.model.execution import STDERR, STDOUT, UNFINISHED, cancelled_outcome
 from attune.model.limits import MIB
 
@@ -30,7 +31,7 @@ def see_through(session: Session, api: Connection, submit: Callable[[], Record],
             return 0
         note_ending(record)
         return exit_status(record)
-    with _cancelling_on_signals(session, api) as accepted:
+    with cancelling_on_signals(session, api, "execution") as accepted:
         record = submit()
         accepted(record["id"])
         if session.as_json:
@@ -72,6 +73,13 @@ def _show_attempt(api: Connection, key: int) -> Record:
 
 def exit_status(*records: Record) -> int:
     return 0 if all(record["status"] == "succeeded" for record in records) else 1
+
+
+def gist(record: Record) -> str:
+    if record["waiting_for"]:
+        return f"waits for {record['waiting_for']}"
+    result = "(`attune show` has its result)" if "result" in record["omitted"] else jsontext.as_text(record["result"])
+    return shorten(record["error"] or result, 120)
 
 
 def note_ending(record: Record) -> None:
@@ -133,24 +141,24 @@ def _was_printed(result: Any, printed: bytearray) -> bool:
 
 
 @contextmanager
-def _cancelling_on_signals(session: Session, api: Connection) -> Iterator[Callable[[int], None]]:
+def cancelling_on_signals(session: Session, api: Connection, kind: str) -> Iterator[Callable[[object], None]]:
     """Gives a function to call with the ID, which may be known only after the signal."""
     known = threading.Event()
-    ids: list[int] = []
+    ids: list[object] = []
     asked = False
 
-    def accepted(execution_id: int) -> None:
-        ids.append(execution_id)
+    def accepted(key: object) -> None:
+        ids.append(key)
         known.set()
 
     def cancel() -> None:
         known.wait()
         try:
-            api.call("POST", path_of("executions", ids[0], "cancel"))
+            api.call("POST", path_of(f"{kind}s", ids[0], "cancel"))
         except AttuneError as error:
             _tell(f"It could not be cancelled: {terminal.tame(error)}")
         else:
-            _tell(f"Cancelling execution {ids[0]}. Press Ctrl+C again to leave without waiting.")
+            _tell(f"Cancelling {kind} {ids[0]}. Press Ctrl+C again to leave without waiting.")
 
     canceller = threading.Thread(target=cancel, daemon=True)
 

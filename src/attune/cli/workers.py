@@ -74,3 +74,10 @@ def label(
     body = {key: value or None for key, value in values.split_assignments(assignments).items()}
     worker = session.connect().call("PATCH", path_of("workers", name, "labels"), body)
     session.show(worker, lambda _: terminal.say(f"{worker['name']}: {labels_text(worker['labels']) or 'no labels'}"))
+
+
+@command(workers)
+def remove(session: Session, name: Name) -> None:
+    """Forget a worker that is gone for good, so that `run --all` no longer counts it as lost. Its records stay."""
+    worker = session.connect().call("DELETE", path_of("workers", name))
+    session.show(worker, lambda _: terminal.say(f"Removed {worker['name']}."))

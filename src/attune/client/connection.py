@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -12,7 +13,15 @@ import httpx2
 
 from attune.model import jsontext
 from attune.model.caller import ENVIRONMENT_HEADER
-from attune.model.errors import AttuneError, NotFoundError, RefusedError, TooLargeError, UnreachableError, shorten
+from attune.model.errors import (
+    AttuneError,
+    NotFoundError,
+    RefusedError,
+    TooLargeError,
+    UnauthorisedError,
+    UnreachableError,
+    shorten,
+)
 from attune.model.execution import LARGEST_PAGE, UNFINISHED
 
 _WAIT_SECONDS = 30
@@ -32,9 +41,20 @@ def _step(text: str) -> str:
 
 
 def http_client(
-    url: str, token: str, environment: str | None, socket: str | None = None, local: bool = False
+    url: str,
+    token: str,
+    environment: str | None,
+    socket: str | None = None,
+    local: bool = False,
+    authority: Path | None = None,
 ) -> httpx2.Client:
-    """A local server is reached past any proxy."""
+    """A local server is reached past any proxy, and is known by its lock in the home, whatever its certificate."""
+    transport = httpx2.HTTPTransport(uds=socket, verify=False) if local else None
+    return httpx2.Client(**client_options(url, token, environment, authority), timeout=_TIMEOUT, transport=transport)
+
+
+def client_options(url: str, token: str, environment: str | None, authority: Path | None) -> dict[str, Any]:
+    """With an `authority`, only what that has signed is trusted."""
     headers = {"Authorization": f"Bearer {token}"} if (token := token.strip()) else {}
     if environment:
         headers[ENVIRONMENT_HEADER] = quote(environment, errors="backslashreplace")
@@ -49,9 +69,22 @@ def http_client(
             f"{shorten(re.sub('//.*@', '//', url))!r} is not a server's URL, such as http://127.0.0.1:8750."
         )
     # Loading the system's certificates takes longer than running an action, and plain HTTP has no use for them.
-    verify = base.scheme == "https"
-    transport = httpx2.HTTPTransport(uds=socket, verify=False) if local else None
-    return httpx2.Client(base_url=base, headers=headers, timeout=_TIMEOUT, transport=transport, verify=verify)
+    verify: Any = base.scheme == "https"
+    if verify and authority:
+        import ssl
+
+        try:
+            verify = ssl.create_default_context(cafile=authority)
+        except OSError as error:
+            cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            raise RefusedError(f"The authority's certificate, {authority}, cannot be read: {cause}.") from None
+    return {"base_url": base, "headers": headers, "verify": verify}
+
+
+def out_of_reach(base_url: httpx2.URL, error: httpx2.TransportError) -> str:
+    cause = str(error).rstrip(".") or type(error).__name__
+    remedy = " If its authority is a private one, name that in client.ca_file." * ("CERTIFICATE_VERIFY" in cause)
+    return f"The server at {base_url.copy_with(path='', userinfo=b'')} is out of reach: {cause}.{remedy}"
 
 
 class Connection:
@@ -102,6 +135,26 @@ class Connection:
                     return record
                 outage.over()
 
+    def wait_for_operation(self, key: str, seconds: float | None = None) -> dict[str, Any]:
+        """Gives it once all of it has finished, or as it stands after `seconds`."""
+        until = time.monotonic() + (float("inf") if seconds is None else seconds)
+        outage = _Outage(self)
+        while True:
+            with outage.tolerated():
+                left = max(until - time.monotonic(), 0)
+                operation: dict[str, Any] = self.call("GET", path_of("operations", key), wait=min(left, _WAIT_SECONDS))
+                if operation["status"] != "running" or time.monotonic() >= until:
+                    return operation
+                outage.over()
+
+    def with_whole_records(self, operation: dict[str, Any]) -> dict[str, Any]:
+        """An operation's records come as they are listed, without what is large."""
+        whole = [
+            self.call("GET", path_of("executions", each["id"])) if each["omitted"] else each
+            for each in operation["executions"]
+        ]
+        return operation | {"executions": whole}
+
     def follow(self, key: int | str) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each event once, in order, up to and including `end`."""
         position, outage = "", _Outage(self)
@@ -144,15 +197,13 @@ class Connection:
         try:
             with self.http.stream(method, path, **options) as response:
                 if not response.is_success:
-                    raise _error_in(response)
+                    raise error_in(response)
                 self.answered = True
                 yield response
         except httpx2.TransportError as error:
-            server = self.http.base_url.copy_with(path="", userinfo=b"")
             unsent = isinstance(error, (httpx2.ConnectError, httpx2.ConnectTimeout))
             doubt = "" if unsent or method == "GET" else " The request may have been carried out."
-            cause = str(error).rstrip(".") or type(error).__name__
-            raise UnreachableError(f"The server at {server} is out of reach: {cause}.{doubt}") from None
+            raise UnreachableError(out_of_reach(self.http.base_url, error) + doubt) from None
 
 
 class _Outage:
@@ -177,7 +228,7 @@ class _Outage:
             self._connection.reconnect()
 
 
-def _error_in(response: httpx2.Response) -> AttuneError:
+def error_in(response: httpx2.Response) -> AttuneError:
     status = response.status_code
     try:
         detail = str(json.loads(response.read())["detail"])
@@ -187,4 +238,4 @@ def _error_in(response: httpx2.Response) -> AttuneError:
         )
     if status >= 500:
         return (AttuneError if status == 500 else UnreachableError)(detail, status)
-    return {404: NotFoundError, 413: TooLargeError}.get(status, RefusedError)(detail, status)
+    return {401: UnauthorisedError, 404: NotFoundError, 413: TooLargeError}.get(status, RefusedError)(detail, status)

@@ -1,12 +1,13 @@
 from collections.abc import Iterator, Mapping
+from os import PathLike
+from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
 from attune.client.connection import Connection, http_client, path_of
-from attune.model.execution import UNFINISHED, Execution
+from attune.model.execution import UNFINISHED, Execution, Operation
 
 
-class _Options(TypedDict, total=False):
-    on: str | None
+class _Terms(TypedDict, total=False):
     labels: dict[str, str] | None
     priority: int | None
     retries: int | None
@@ -14,11 +15,37 @@ class _Options(TypedDict, total=False):
     idempotency_key: str | None
 
 
+class _Options(_Terms, total=False):
+    on: str | None
+    prefer: dict[str, str] | None
+
+
+class _OperationOptions(_Terms, total=False):
+    parallel: int | None
+    max_failures: int | None
+
+
+class _Filters(TypedDict, total=False):
+    finished: bool
+    worker: str
+    user: str
+    action: str
+    status: list[str]
+    operation: str
+    parent: int
+    since: str
+    until: str
+
+
 class Client:
     """A server's executions, from Python. An action that fails is no exception: look at the record's `status`."""
 
-    def __init__(self, url: str, token: str, *, environment: str | None = None) -> None:
-        self._connection = Connection(http_client(url, token, environment))
+    def __init__(
+        self, url: str, token: str, *, environment: str | None = None, ca_file: str | PathLike[str] | None = None
+    ) -> None:
+        self._connection = Connection(
+            http_client(url, token, environment, authority=Path(ca_file) if ca_file else None)
+        )
 
     def run(
         self,
@@ -58,6 +85,46 @@ class Client:
         self._connection.call("POST", path_of("executions", execution, "cancel"))
         return self.wait(execution)
 
+    def rerun(self, execution: int | str) -> Execution:
+        """Returns as soon as the new request is stored."""
+        return Execution.from_json(self._connection.call("POST", path_of("executions", execution, "rerun")))
+
+    def executions(self, *, limit: int | None = None, **filters: Unpack[_Filters]) -> Iterator[Execution]:
+        """Newest first. Large fields are left out, and named in `omitted`."""
+        return map(Execution.from_json, self._connection.executions(limit, **filters))
+
+    def follow(self, execution: int | str) -> Iterator[tuple[str, str]]:
+        """Its output as it comes, until it has finished: `stdout`, `stderr` or `message`, and the text."""
+        events = self._connection.follow(execution)
+        return ((kind, data["text"]) for kind, data in events if kind in ("stdout", "stderr", "message"))
+
+    def submit_all(
+        self,
+        action: str,
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        context: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+        **options: Unpack[_OperationOptions],
+    ) -> Operation:
+        """Starts it on every worker that has the `labels`."""
+        request = _request(action, parameters, context, timeout, options)
+        return Operation.from_json(self._connection.call("POST", "/operations", request))
+
+    def wait_all(self, operation: str, *, seconds: float | None = None) -> Operation:
+        """The operation with that UUID once all of it has finished, or as it stands after `seconds`."""
+        return Operation.from_json(
+            self._connection.with_whole_records(self._connection.wait_for_operation(operation, seconds))
+        )
+
+    def cancel_all(self, operation: str) -> Operation:
+        self._connection.call("POST", path_of("operations", operation, "cancel"))
+        return self.wait_all(operation)
+
+    def request(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+        """Any other route below /api/v1 that answers with JSON. A `body` of bytes is sent as a tar archive."""
+        return self._connection.call(method, path, body, **query)
+
     def download(self, execution: int | str, name: str) -> Iterator[bytes]:
         """One of the record's `files`, piece by piece."""
         return self._connection.download(execution, name)
@@ -80,11 +147,15 @@ class Client:
         options: _Options,
         wait: float | None,
     ) -> Execution:
-        request = {
-            "action": action,
-            "parameters": dict(parameters or {}),
-            "context": dict(context or {}),
-            "timeout": timeout,
-            **options,
-        }
+        request = _request(action, parameters, context, timeout, options)
         return Execution.from_json(self._connection.call("POST", "/executions", request, wait=wait))
+
+
+def _request(action: str, parameters: Any, context: Any, timeout: float | None, options: Mapping[str, Any]) -> Any:
+    return {
+        "action": action,
+        "parameters": dict(parameters or {}),
+        "context": dict(context or {}),
+        "timeout": timeout,
+        **options,
+    }

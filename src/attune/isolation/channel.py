@@ -6,7 +6,9 @@ A language's shim leaves `result` or `error` in it. The `action-*` tools make ca
 import asyncio
 import json
 import os
+import shlex
 import stat
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib.resources import files
@@ -33,6 +35,9 @@ def install_tools(folder: Path) -> None:
     for name in _TOOLS:
         (folder / name).write_bytes(script)
         (folder / name).chmod(0o755)
+    # For starting other actions, wherever Attune was installed.
+    (folder / "attune").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m attune "$@"\n')
+    (folder / "attune").chmod(0o755)
 
 
 def _take_format(arguments: list[str]) -> tuple[list[str], Callable[[Any], str]]:

@@ -9,21 +9,24 @@ from sqlalchemy import Connection
 
 from attune.links.grants import grant
 from attune.model.action import Action, Pack
+from attune.model.caller import Environment
 from attune.model.errors import DamageError, RefusedError
 from attune.model.retry import Retry
 from attune.model.secret import Grant
 from attune.model.secret_fields import Hidden, conceal, secret_paths, with_values
 from attune.model.subschemas import field_name
 from attune.model.worker import Assignment
+from attune.secrets import action_tokens
 from attune.service.lookups import Lookups
 from attune.service.vault import Vault
 from attune.store import datastore, packs, secrets
+from attune.store.transaction import write_of
 
 _MOST_GRANTS_KEPT = 64
 
 
 class Assignments:
-    def __init__(self, vault: Vault, lookups: Lookups, environment: int, encrypt: bool) -> None:
+    def __init__(self, vault: Vault, lookups: Lookups, environment: Environment, encrypt: bool) -> None:
         self._lookups = lookups
         self._vault = vault
         self._environment = environment
@@ -36,8 +39,16 @@ class Assignments:
         grants: dict[str, Grant] = {}
         return [self._assignment(connection, row, grants) for row in rows]
 
+    def announce(self, connection: Connection, started: list[Assignment], worker: str) -> None:
+        """For the broker, if this process has one."""
+        if (write := write_of(connection)).announces:
+            common = {"environment": self._environment.name, "worker": worker, "status": "running"}
+            write.news.started += [
+                {"execution_id": each.id, "uuid": each.uuid, "action": each.action.ref} | common for each in started
+            ]
+
     def _assignment(self, connection: Connection, row: tuple[Any, ...], grants: dict[str, Grant]) -> Assignment:
-        number, uuid, user, digest, parameters, context, request, given, retry, limit, *stored = row
+        number, uuid, user, digest, parameters, context, request, given, retry, limit, token_key, *stored = row
         definition, pack, config, *sealed = stored
         action, terms = packs.action_from(definition), json.loads(request)
         # No other worker's work can take the place of one whose limit is its own worker's.
@@ -54,6 +65,8 @@ class Assignments:
             timeout=terms["timeout"],
             keep_processes=terms.get("keep_processes", False),
             working_dir=action.working_dir or json.loads(given).get("working_dir"),
+            access={"ATTUNE_TOKEN": action_tokens.token_for(token_key, number)},
+            token_part=action_tokens.shared_part(token_key),
             fenced=bool(has_rivals or (retry and "abandoned" in Retry(**json.loads(retry)).when)),
         )
         try:
@@ -76,7 +89,7 @@ class Assignments:
         if pack.config or config or (pack.templated and assignment.config):
             hidden = self._vault.open(connection, config, f"The config of {assignment.action.pack}")
             values, hidden = self._lookups.config(
-                connection, self._environment, assignment.user, pack, assignment.config, hidden
+                connection, self._environment.id, assignment.user, pack, assignment.config, hidden
             )
             assignment.config = values
             # A default, or the version that runs, may add to what was stored as secret.
@@ -84,10 +97,10 @@ class Assignments:
             assignment.secret_fields |= _named("The config key", conceal(values, paths)[1])
 
     def _grant(self, connection: Connection, action: Action) -> Grant:
-        stored = secrets.in_scope(connection, self._environment, action.pack, action.ref)
+        stored = secrets.in_scope(connection, self._environment.id, action.pack, action.ref)
         wanted = None if action.secrets is None else tuple(action.secrets)
         terms = stored, wanted, tuple(action.required_secrets)
-        entries = datastore.encrypted_values(connection, self._environment) if action.uses_datastore else ()
+        entries = datastore.encrypted_values(connection, self._environment.id) if action.uses_datastore else ()
         if (terms, entries) not in self._grants:
             if len(self._grants) >= _MOST_GRANTS_KEPT:
                 self._grants.clear()

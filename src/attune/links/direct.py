@@ -42,13 +42,15 @@ class DirectLink:
         service: Service,
         environment: Environment,
         encrypt: bool,
+        api_url: str | None,
     ) -> None:
+        self._access = {"ATTUNE_URL": api_url} if api_url else {}
         self._database = database
         self._bus = wakeups
         self._broker = broker
         self._service = service
         self._environment = environment
-        self._assignments = Assignments(service.vault, service.lookups, environment.id, encrypt)
+        self._assignments = Assignments(service.vault, service.lookups, environment, encrypt)
         self._loop = asyncio.get_running_loop()
         self._begin: Callable[[Assignment], None] | None = None
         self._heard_of: deque[int] = deque(maxlen=1000)
@@ -102,7 +104,7 @@ class DirectLink:
     async def pack(self, digest: str) -> bytes:
         return await self._database.read(packs.archive, self._environment.id, digest)
 
-    async def datastore(self, request: Any) -> Any:
+    async def datastore(self, execution_id: int, request: Any) -> Any:
         return await self._service.datastore.serve_action(self._environment.id, request)
 
     async def withdraw(self) -> None:
@@ -131,11 +133,9 @@ class DirectLink:
         self._handed_over.update(ids := [row[0] for row in rows])
         write.on_failure.append(lambda: self._handed_over.difference_update(ids))
         started = self._assignments.of(connection, rows)
-        if self._broker:
-            common = {"environment": self._environment.name, "worker": name, "status": "running"}
-            write.news.started += [
-                {"execution_id": each.id, "uuid": each.uuid, "action": each.action.ref} | common for each in started
-            ]
+        self._assignments.announce(connection, started, name)
+        for each in started:
+            each.access |= self._access
         if started:
             write.on_commit.append(lambda: self._loop.call_soon_threadsafe(lambda: list(map(begin, started))))
 

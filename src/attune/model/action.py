@@ -45,6 +45,8 @@ class Action:
     parameters: Schema
     templated: bool = False
     """Its defaults may be templates, and a caller's text is cast to the declared type."""
+    code_parameters: list[str] = field(default_factory=list)
+    """Whoever gives one of these decides what code runs."""
     timeout: float | None = None
     timeout_parameter: str | None = None
     """A parameter whose value, if it has one, is the timeout."""

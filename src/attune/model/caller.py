@@ -1,9 +1,31 @@
+"""On whose behalf a verb is carried out, and what they may do."""
+
 import getpass
 import os
+import re
 from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+
+from attune.model.errors import ForbiddenError
 
 DEFAULT_ENVIRONMENT = "default"
 ENVIRONMENT_HEADER = "Attune-Environment"
+SCRIPT_PACK = "script"
+ROLES = ("viewer", "operator", "admin", "worker")
+GRANTS = ("code", "install")
+
+
+class Right(Enum):
+    """Each with who has it."""
+
+    LOOK = "a viewer, an operator or an admin"
+    RUN = "an operator or an admin"
+    SEND_CODE = "an admin, or an operator with `--grant code` or `--allow 'script.*'`"
+    INSTALL = "an admin, or an operator with `--grant install`"
+    ADMINISTER = "an admin"
+    OWN = "the server's own token, in admin.token"
+    WORK = "a worker's token"
 
 
 @dataclass(frozen=True)
@@ -15,11 +37,63 @@ class Environment:
 
 @dataclass(frozen=True)
 class Caller:
-    """On whose behalf a verb is carried out."""
-
     user: str
     environment: Environment
     role: str = "admin"
+    allow: tuple[str, ...] = ()
+    """Patterns of the only actions that it has to do with. None means all."""
+    grants: tuple[str, ...] = ()
+    token_id: int | None = None
+    """None for whoever has the home or the database itself, and so every environment."""
+    parent: int | None = None
+    """The running execution that is calling. It has to do only with itself and its children."""
+    depth: int = 0
+    """How many executions lie between it and a person."""
+
+    @cached_property
+    def allowed(self) -> str | None:
+        """A regular expression that Python and PostgreSQL read alike."""
+        each = (re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".") for pattern in self.allow)
+        return f"^(?:{'|'.join(each)})$" if self.allow else None
+
+    def allows(self, action: str) -> bool:
+        return self.allowed is None or re.match(self.allowed, action) is not None
+
+    def sees(self, execution: int, action: str, parent: int | None) -> bool:
+        return self.allows(action) and (self.parent is None or self.parent in (execution, parent))
+
+    @property
+    def may_run_any_code(self) -> bool:
+        return self.role == "admin" or "code" in self.grants
+
+    def has(self, right: Right) -> bool:
+        runs = self.role in ("operator", "admin")
+        match right:
+            case Right.LOOK:
+                return runs or self.role == "viewer"
+            case Right.RUN:
+                return runs
+            case Right.SEND_CODE:
+                return runs and (
+                    self.may_run_any_code or any(each.startswith(f"{SCRIPT_PACK}.") for each in self.allow)
+                )
+            case Right.INSTALL:
+                return self.role == "admin" or "install" in self.grants
+            case Right.ADMINISTER:
+                return self.role == "admin"
+            case Right.OWN:
+                return self.role == "admin" and self.token_id is None
+            case Right.WORK:
+                return self.role == "worker"
+
+    def require(self, right: Right) -> None:
+        if not self.has(right):
+            whose = "an action's" if self.parent else f"{self.user}'s, with the role {self.role}"
+            raise ForbiddenError(f"That takes {right.value}. This token is {whose}.")
+
+    def require_action(self, action: str) -> None:
+        if not self.allows(action):
+            raise ForbiddenError(f"This token is only for these actions: {', '.join(self.allow)}.")
 
 
 def local_user() -> str:

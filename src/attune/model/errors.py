@@ -28,6 +28,14 @@ class RefusedError(AttuneError):
     status = 422
 
 
+class UnauthorisedError(RefusedError):
+    status = 401
+
+
+class ForbiddenError(RefusedError):
+    status = 403
+
+
 class NotFoundError(RefusedError):
     status = 404
 

@@ -116,6 +116,8 @@ class Segment:
     """Whether the file may be read up to here. An attached file may not, until its last piece."""
     clear_size: int | None = None
     """Given only if `data` is sealed."""
+    is_outside: bool = False
+    """`data` has been put into `artifacts.store`, and the database need only note that."""
 
     @property
     def size(self) -> int:
@@ -143,3 +145,29 @@ class Filter:
     statuses: set[str] = field(default_factory=set)
     since: datetime | None = None
     until: datetime | None = None
+    operation: str | None = None
+    parent: int | None = None
+    allowed: str | None = None
+    """A regular expression for the action."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    """One request on every matching worker."""
+
+    uuid: str
+    action: str
+    user: str
+    invoked: str
+    status: Literal["running", "succeeded", "failed", "cancelled"]
+    parallel: int | None
+    max_failures: int | None
+    cancelled_by: str | None
+    executions: list[Execution]
+    """The latest attempt on each worker."""
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Self:
+        known = {each.name: document[each.name] for each in fields(cls)}
+        known["executions"] = [Execution.from_json(each) for each in document["executions"]]
+        return cls(**known)

@@ -4,11 +4,15 @@ import json
 import math
 import re
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 from attune.model.errors import RefusedError, TooLargeError, shorten
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_ESCAPE = re.compile(rb"\\.", re.DOTALL)
+_STEPS = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
+_NO_BRACKETS = bytes(byte for byte in range(256) if byte not in _STEPS)
 
 # ASCII escapes carry NUL and lone surrogates through any database and any encoder.
 dump: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
@@ -47,6 +51,25 @@ def parse(text: str, depth: int, subject: str, envelope: int = 0) -> Any:
 
 def too_deep(subject: str, depth: int) -> TooLargeError:
     return TooLargeError(f"{subject} is nested deeper than limits.depth ({depth}).")
+
+
+class DepthGauge:
+    """Follows the nesting of JSON that arrives in pieces, without parsing it."""
+
+    def __init__(self) -> None:
+        self.deepest = 0
+        self._depth = 0
+        self._in_string = False
+        self._held = b""
+
+    def feed(self, data: bytes) -> None:
+        plain = _ESCAPE.sub(b"", self._held + data)
+        self._held = b"\\" if plain.endswith(b"\\") else b""
+        parts = plain.split(b'"')
+        brackets = b"".join(parts[self._in_string :: 2]).translate(None, _NO_BRACKETS)
+        self._in_string ^= len(parts) % 2 == 0
+        depths = list(accumulate(map(_STEPS.__getitem__, brackets), initial=self._depth))
+        self._depth, self.deepest = depths[-1], max(self.deepest, *depths)
 
 
 def _depth_of(value: Any) -> int:

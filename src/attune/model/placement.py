@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from attune.model import jsontext
@@ -32,11 +32,15 @@ class Demand:
     labels: dict[str, str]
     reserved_for: str | None
     """The temporary worker of the command that submitted it."""
+    prefer: dict[str, str] = field(default_factory=dict)
+    is_child: bool = False
 
     def text(self) -> str:
         """The same for all that the same workers can take."""
-        labels = dict(sorted(self.labels.items()))
-        return jsontext.dump([self.on, self.environment, self.runtime, labels, self.reserved_for])
+        labels, prefer = (dict(sorted(each.items())) for each in (self.labels, self.prefer))
+        return jsontext.dump(
+            [self.on, self.environment, self.runtime, labels, self.reserved_for, prefer, self.is_child]
+        )
 
 
 def demand_prefix(on: str | None) -> str:
@@ -69,12 +73,17 @@ class Incarnation:
     last_heartbeat: str
     load: int
     """The executions that are assigned to it or running on it."""
+    lent: int
+    """How many of those have a child that is not finished. Each makes room for one child more."""
     runtimes: list[str]
     labels: dict[str, str]
 
     @property
     def takes_work(self) -> bool:
         return self.slots > 0 and (self.temporary or not (self.draining or self.stalled))
+
+    def room_for(self, demand: Demand) -> int:
+        return max(self.slots + self.lent * demand.is_child - self.load, 0)
 
     def suits(self, demand: Demand) -> bool:
         if self.temporary or demand.reserved_for:

@@ -9,6 +9,8 @@ from attune.model.secret import Grant
 WORKERS_FOLDER = "run"
 LOCK_FILE = "lock"
 MISSED_HEARTBEATS = 3
+REMOTE = "remote-"
+"""What the ID of an incarnation starts with, if it is reached through a server."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,12 @@ class Assignment:
     """The values in `parameters` and `config` that are secret, by what a message would call them."""
     data_key: bytes | None = None
     """What to seal its artifacts with, if they are to be encrypted."""
+    access: dict[str, str] = field(default_factory=dict)
+    """The variables by which it reaches the API."""
+    token_part: str = ""
+    """What its token shares with the others on this worker. To mask that is enough, and costs far less."""
+    largest_file: int | None = None
+    """What the store takes, if the worker's own settings cannot say."""
 
 
 def fenced_off(worker: str) -> str:

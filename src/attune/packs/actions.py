@@ -42,6 +42,7 @@ _KEYS = closed(
             "additionalProperties": {"type": ["string", "null"], "pattern": "^[^\\x00]*$"},
         },
         "keep_processes": {"type": "boolean"},
+        "code_parameters": {"type": "array", "items": _TEXT},
         "secrets": _SECRET_NAMES,
         "required_secrets": _SECRET_NAMES,
         "labels": LABELS,
@@ -115,9 +116,13 @@ class ActionReader:
         parameters = None if declared is None else read_schema(declared, source, "parameters")
         action = self._complete(keys, function, parameters, source)
         known = action.parameters.get("properties", {})
-        for name in action.concurrency.get("by", ()):
-            if name not in known and action.parameters.get("additionalProperties") is False:
-                raise RefusedError(f"{source}: concurrency.by names {name!r}, not a parameter.{nearest(name, known)}")
+        for key, names in (
+            ("concurrency.by", action.concurrency.get("by", ())),
+            ("code_parameters", action.code_parameters),
+        ):
+            for name in names:
+                if name not in known and action.parameters.get("additionalProperties") is False:
+                    raise RefusedError(f"{source}: {key} names {name!r}, not a parameter.{nearest(name, known)}")
         if action.concurrency.get("per_worker") and action.concurrency.get("when_full") == "cancel":
             raise RefusedError(f"{source}: `when_full: cancel` decides before there is a worker, so not per_worker.")
         return replace(action, declared_in=path)
@@ -154,6 +159,7 @@ class ActionReader:
             function=function,
             code=keys.get("code"),
             parameters=parameters or ANYTHING,
+            code_parameters=keys.get("code_parameters", []),
             timeout=keys.get("timeout"),
             env={name: value or "" for name, value in keys.get("env", {}).items()},
             working_dir=keys.get("working_dir"),

@@ -4,14 +4,13 @@ import re
 from typing import Any
 
 from attune.model.action import PACK_REF, Action, Pack
+from attune.model.caller import SCRIPT_PACK
 from attune.model.errors import RefusedError
 from attune.model.scalars import typed
 from attune.model.schema import Checker, closed, without_nulls
 from attune.packs.actions import ActionReader, runner_for
 from attune.packs.contents import Contents
 from attune.packs.parameters import read_schema
-
-SCRIPT_PACK = "script"
 
 _TEXT = {"type": "string"}
 _MODULE = _TEXT | {"pattern": r"^[^\W\d]\w*(\.\w+)*$", "description": "a module's name, as after `import`."}

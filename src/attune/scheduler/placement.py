@@ -27,7 +27,7 @@ class Round:
         self._connection = connection
         self._strategy = strategy
         strategy.forget_all_but(living := workers.incarnations(connection))
-        self._workers = {each.id: each for each in living if each.takes_work and each.load < each.slots}
+        self._workers = {each.id: each for each in living if each.takes_work and each.load < each.slots + each.lent}
         self._assigned: dict[str, list[int]] = defaultdict(list)
         self._set_aside: dict[str, list[int]] = defaultdict(list)
         self._room_aside = _MOST_SET_ASIDE
@@ -41,7 +41,9 @@ class Round:
         for waiting, lane, suited in heapq.merge(*map(self._front_of, lanes)):
             if not (allowed := self._within_limit(waiting, suited)):
                 self._put_aside(waiting, lane)
-            elif free := [each for each in allowed if each.load < each.slots]:
+            elif free := [each for each in allowed if each.room_for(lane.demand)]:
+                if prefer := lane.demand.prefer:
+                    free = [each for each in free if prefer.items() <= each.labels.items()] or free
                 if cut_short := bool(self._only) and any(each.id != self._only for each in free):
                     break
                 self._give(waiting, self._strategy.choose(free, waiting.pack_digest))
@@ -57,9 +59,9 @@ class Round:
         """It reads on only while the lane can be served."""
         suited = [each for each in self._workers.values() if each.suits(lane.demand)]
         last, ahead = queue.FRONT, list[Waiting]()
-        wanted, more = min(sum(each.slots - each.load for each in suited), lane.limit_size or _LARGEST_READ), True
+        wanted, more = min(sum(each.room_for(lane.demand) for each in suited), lane.limit_size or _LARGEST_READ), True
         while (lane.limit_key or self._room_aside > 0) and any(
-            each.load < each.slots for each in self._within_limit(lane, suited)
+            each.room_for(lane.demand) for each in self._within_limit(lane, suited)
         ):
             if not ahead and more:
                 ahead = queue.next_in(self._connection, lane, last, wanted)[::-1]

@@ -14,7 +14,7 @@ from attune.guest.removal import remove_tree
 from attune.isolation.strays import INCARNATION_VARIABLE, kill_strays
 from attune.model.loops import outlasting_outages
 from attune.model.placement import Incarnation
-from attune.model.worker import LOCK_FILE, MISSED_HEARTBEATS, WORKERS_FOLDER
+from attune.model.worker import LOCK_FILE, MISSED_HEARTBEATS, REMOTE, WORKERS_FOLDER
 from attune.service.reports import Reports
 from attune.store import queue, transitions, workers
 from attune.store.database import Database
@@ -86,6 +86,8 @@ class Recovery:
 
     def _is_dead(self, worker: Incarnation) -> bool:
         """By its lock. On PostgreSQL, one that is not here to be seen may be on another machine."""
+        if worker.id.startswith(REMOTE):
+            return False
         lock = Path(worker.directory, LOCK_FILE)
         with suppress(PermissionError):
             # In this order, since a worker that leaves in good order removes its lock before it lets go of it.

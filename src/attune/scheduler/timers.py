@@ -1,10 +1,10 @@
-"""Lets retries into the queue when their delay is over, and ends what has not started in time."""
+"""Lets retries into the queue when their delay is over, ends what has not started in time, and follows up endings."""
 
 from sqlalchemy import Connection
 
 from attune import bus
 from attune.model.loops import outlasting_outages
-from attune.store import queue, transitions
+from attune.store import aftermath, queue, transitions
 from attune.store.database import Database
 
 _TICK_SECONDS = 5
@@ -24,11 +24,16 @@ async def keep_time(database: Database, wakeups: bus.Bus) -> None:
 
 async def act_on_what_is_due(database: Database) -> float:
     """Returns how soon to look again."""
-    if (seconds := await database.read(queue.seconds_to_next_timer)) <= 0:
+    if (seconds := await database.read(_seconds_to_wait)) <= 0:
         await database.write(_act)
     return seconds
 
 
+def _seconds_to_wait(connection: Connection) -> float:
+    return 0 if aftermath.is_due(connection) else queue.seconds_to_next_timer(connection)
+
+
 def _act(connection: Connection) -> None:
+    aftermath.see_to(connection, _BATCH)
     transitions.end_overdue(connection, _BATCH)
     queue.admit_due(connection, _BATCH)

@@ -82,6 +82,6 @@ class Finder:
 
 
 @lru_cache(8)
-def shared_finder(values: frozenset[str]) -> Finder:
+def shared_finder(values: frozenset[str], token: str) -> Finder:
     """For stored secrets, which one execution after another is given."""
-    return Finder(values)
+    return Finder([*values, token])

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from attune.model.errors import RefusedError
 from attune.model.secret_fields import Hidden, with_values
 from attune.service.vault import Vault
-from attune.store import executions, submissions, transitions
+from attune.store import executions, operations, submissions, transitions
 
 _BY_THE_LIMIT = "its concurrency limit"
 
@@ -40,7 +40,15 @@ class Admission:
         hidden = self._vault.open(connection, row.sealed_parameters, f"A secret parameter of execution {row.id}")
         return request_of(row._mapping, hidden), hidden
 
+    def earlier_operation(self, connection: Connection, row: dict[str, Any], terms: dict[str, Any]) -> str | None:
+        """The one that was started with this row's idempotency key."""
+        if row["idempotency_key"] and (earlier := submissions.with_key(connection, row["idempotency_key"])):
+            return self._refuse_if_different(connection, row, earlier, terms)
+        return None
+
     def _admit(self, connection: Connection, row: dict[str, Any]) -> Admitted:
+        if row["parent"] and not transitions.adopt_child(connection, row["parent"]):
+            raise RefusedError(f"Execution {row['parent']} is ending, so it can start no other.", 409)
         if row["idempotency_key"] and (earlier := submissions.with_key(connection, row["idempotency_key"])):
             self._refuse_if_different(connection, row, earlier)
             return Admitted(earlier, is_fresh=False)
@@ -51,12 +59,19 @@ class Admission:
             transitions.cancel(connection, number, _BY_THE_LIMIT, why)
         return Admitted(number, is_fresh=not is_full)
 
-    def _refuse_if_different(self, connection: Connection, row: dict[str, Any], earlier: int) -> None:
-        for stored in executions.whole(connection, row["environment_id"], earlier).rows:
-            before, again = self.stored_request(connection, stored)[0], request_of(row, row["hidden"])
-            if changed := sorted(name for name in before.keys() | again.keys() if before.get(name) != again.get(name)):
-                raise RefusedError(
-                    f"That idempotency key was used for execution {earlier}, whose request differs in its"
-                    f" {' and '.join(changed)}. Use a new key.",
-                    409,
-                )
+    def _refuse_if_different(
+        self, connection: Connection, row: dict[str, Any], earlier: int, terms: dict[str, Any] | None = None
+    ) -> str | None:
+        """`terms` are those of an operation. Gives the operation that the earlier one is part of."""
+        (stored,) = executions.whole(connection, row["environment_id"], earlier).rows
+        before = self.stored_request(connection, stored)[0] | {"parent": stored.parent}
+        again = request_of(row, row["hidden"]) | {"parent": row["parent"], "workers": terms}
+        if stored.operation and (whole := operations.one(connection, row["environment_id"], stored.operation)):
+            before |= {"on": None, "workers": {"parallel": whole.parallel, "max_failures": whole.max_failures}}
+        if changed := sorted(name for name in before.keys() | again.keys() if before.get(name) != again.get(name)):
+            raise RefusedError(
+                f"That idempotency key was used for execution {earlier}, whose request differs in its"
+                f" {' and '.join(changed)}. Use a new key.",
+                409,
+            )
+        return stored.operation  # type: ignore[no-any-return]

@@ -16,6 +16,7 @@ from attune.model.execution import SEGMENT_SIZE, STDERR, STDOUT, UNFINISHED
 from attune.service import contents, unsealing
 from attune.service.contents import StoredFile
 from attune.service.executions import TICK_SECONDS, Executions
+from attune.service.outside import Outside
 from attune.service.waiting import waiting_for
 from attune.store import files, transitions
 from attune.store.database import Database
@@ -34,7 +35,10 @@ class Position:
 
 
 class Artifacts:
-    def __init__(self, database: Database, wakeups: bus.Bus, executions: Executions, base_dir: Path) -> None:
+    def __init__(
+        self, database: Database, wakeups: bus.Bus, executions: Executions, outside: Outside, base_dir: Path
+    ) -> None:
+        self._outside = outside
         self._database = database
         self._bus = wakeups
         self._executions = executions
@@ -54,13 +58,13 @@ class Artifacts:
         file = _stored(found, name)
         start = min(start, file.size)
         # Read now, while damage can still be the answer.
-        first = await self._database.read(contents.read, file, start)
+        first = await contents.read(self._database, self._outside, file, start)
 
         async def content() -> AsyncIterator[bytes]:
             yield (data := first)
             offset = start
             while (offset := offset + len(data)) < file.size:
-                yield (data := await self._database.read(contents.read, file, offset))
+                yield (data := await contents.read(self._database, self._outside, file, offset))
 
         return file.size - start, content()
 
@@ -112,7 +116,7 @@ class Artifacts:
         offset: int = getattr(position, stream)
         if offset > file.size or (offset == file.size and not file.has_marked_end):
             return ""
-        data = await self._database.read(contents.read, file, offset)
+        data = await contents.read(self._database, self._outside, file, offset)
         # A stretch that is short, and is not the end, stops at damage.
         nothing_follows = ended if offset + len(data) == file.size else len(data) < SEGMENT_SIZE
         text, used = codecs.utf_8_decode(data, "surrogateescape", nothing_follows)
@@ -127,6 +131,7 @@ class Artifacts:
         deleted = await self.list_files(caller, key)
         note = f"Its logs and files were deleted by {caller.user}."
         await self._database.write(remove_files, {row.id: row.uuid}, note)
+        await self._outside.discard()
         if row.worker:
             await asyncio.to_thread(spool.remove, self._base_dir, row.worker, row.id)
         return deleted

@@ -1,6 +1,7 @@
 """Packs and their actions."""
 
 import asyncio
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,7 @@ from attune.model.secret_fields import as_shown
 from attune.packs import archive, folder
 from attune.packs.reader import read_pack
 from attune.service.configs import Configs
+from attune.store import audit
 from attune.store import packs as stored
 from attune.store.database import Database
 
@@ -44,6 +46,14 @@ class Catalog:
 
         def install(connection: Connection) -> bool:
             stored.install(connection, caller.environment.id, version, normalised)
+            audit.note(
+                connection,
+                caller,
+                "pack.install",
+                version.pack.ref,
+                version=version.pack.version,
+                digest=version.digest,
+            )
             return self._configs.seal_new_secrets(connection, caller.environment.id, version.pack)
 
         if await self._database.write(install):
@@ -66,16 +76,27 @@ class Catalog:
         described = await self.pack(caller, ref)
         if described["built_in"]:
             raise RefusedError("The pack 'core' is built in. Install a pack of that name to take its place.", 409)
-        await self._database.write(stored.remove, caller.environment.id, ref)
+
+        def remove(connection: Connection) -> None:
+            stored.remove(connection, caller.environment.id, ref)
+            audit.note(connection, caller, "pack.remove", ref, version=described["version"], digest=described["digest"])
+
+        await self._database.write(remove)
         return described
 
     async def packs(self, caller: Caller) -> list[dict[str, Any]]:
-        return [await self.pack(caller, ref) for ref in await self._refs_of_packs(caller)]
+        described = []
+        for ref in await self._refs_of_packs(caller):
+            with suppress(NotFoundError):
+                described.append(await self.pack(caller, ref))
+        return described
 
     async def pack(self, caller: Caller, ref: str) -> dict[str, Any]:
         version = await self.current(caller, ref)
         installed = await self._database.read(stored.installed, caller.environment.id)
         refs = await self._database.read(stored.refs, caller.environment.id, version.digest)
+        if caller.allow and not (refs := list(filter(caller.allows, refs))):
+            raise NotFoundError(f"There is no pack {shorten(ref)!r}.")
         return _describe_pack(version, refs, installed[ref][1] if ref in installed else None)
 
     async def config(self, caller: Caller, ref: str) -> dict[str, Any]:
@@ -85,7 +106,12 @@ class Catalog:
     async def set_config(self, caller: Caller, ref: str, values: dict[str, Any]) -> dict[str, Any]:
         pack = (await self.current(caller, ref)).pack
         jsontext.refuse_lone_surrogates(values, "config")
-        return await self._database.write(self._configs.replace, caller.environment.id, pack, values)
+
+        def replace(connection: Connection) -> dict[str, Any]:
+            audit.note(connection, caller, "pack.config", ref)
+            return self._configs.replace(connection, caller.environment.id, pack, values)
+
+        return await self._database.write(replace)
 
     async def config_problem(self, caller: Caller, version: PackVersion) -> str | None:
         if not version.pack.config:
@@ -97,11 +123,12 @@ class Catalog:
         for ref in [pack] if pack else await self._refs_of_packs(caller):
             version = await self.current(caller, ref)
             found = await self._database.read(stored.actions, caller.environment.id, version.digest)
-            described += [describe_action(version, each) for each in found.values()]
+            described += [describe_action(version, each) for each in found.values() if caller.allows(each.ref)]
         return described
 
     async def find(self, caller: Caller, ref: str, digest: str | None = None) -> tuple[PackVersion, Action]:
         """In the installed pack, or in the version with that digest."""
+        caller.require_action(ref)
         environment = caller.environment.id
         if ACTION_NAME.fullmatch(ref.partition(".")[2]) and (
             within := digest or await self._digest(caller, ref.partition(".")[0])
@@ -113,13 +140,14 @@ class Catalog:
                 if len(self._found) >= _MOST_REMEMBERED:
                     del self._found[next(iter(self._found))]
                 return self._found.setdefault((environment, within, ref), (version, found[ref]))
-        hint = await self._hint(caller, ref, digest) or " `attune action list` shows them."
-        raise NotFoundError(f"There is no action {shorten(ref)!r}.{hint}")
+        hint = "" if caller.allow else await self._hint(caller, ref, digest)
+        raise NotFoundError(f"There is no action {shorten(ref)!r}.{hint or ' `attune action list` shows them.'}")
 
     async def current(self, caller: Caller, ref: str) -> PackVersion:
         if digest := await self._digest(caller, ref):
             return await self._version(caller, digest)
-        raise NotFoundError(f"There is no pack {shorten(ref)!r}.{nearest(ref, await self._refs_of_packs(caller))}")
+        hint = "" if caller.allow else nearest(ref, await self._refs_of_packs(caller))
+        raise NotFoundError(f"There is no pack {shorten(ref)!r}.{hint}")
 
     async def _hint(self, caller: Caller, ref: str, digest: str | None) -> str:
         environment, pack = caller.environment.id, ref.partition(".")[0]

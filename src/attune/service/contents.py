@@ -1,13 +1,14 @@
 """Puts a stored file together from its segments, and checks them as it goes."""
 
+import asyncio
 from dataclasses import dataclass
-
-from sqlalchemy import Connection
 
 from attune.model.errors import DamageError
 from attune.model.execution import SEGMENT_SIZE
 from attune.secrets.sealing import DataKey
+from attune.service.outside import Outside
 from attune.store import files
+from attune.store.database import Database
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,22 @@ class StoredFile:
         return self.whole and self.key is not None
 
 
-def read(connection: Connection, file: StoredFile, start: int) -> bytes:
+async def read(database: Database, outside: Outside, file: StoredFile, start: int) -> bytes:
     """The next stretch, of a length that is easy on memory. It stops short of damage, which the next call raises."""
     end = min(file.size, start + SEGMENT_SIZE)
+    listed = await database.read(files.segments, file.uuid, file.name, start, end + (end == file.size))
+    pieces = [
+        (offset, sealed, await outside.get(file.uuid, file.name, offset) if piece is None else piece)
+        for offset, sealed, piece in listed
+    ]
+    return await asyncio.to_thread(_join, file, pieces, start, end) if file.key else _join(file, pieces, start, end)
+
+
+def _join(file: StoredFile, pieces: list[tuple[int, bool, bytes]], start: int, end: int) -> bytes:
     data = bytearray()
     try:
         last = False
-        for offset, sealed, piece in files.segments(connection, file.uuid, file.name, start, end + (end == file.size)):
+        for offset, sealed, piece in pieces:
             if sealed != (file.key is not None) or offset > start + len(data):
                 break
             if file.key:

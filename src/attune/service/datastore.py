@@ -13,7 +13,7 @@ from attune.model.limits import Limits
 from attune.model.schema import Checker, closed
 from attune.model.secret import MASK
 from attune.service.vault import Vault
-from attune.store import datastore
+from attune.store import audit, datastore
 from attune.store.database import Database
 from attune.store.tables import AnyRow
 
@@ -46,10 +46,10 @@ class Datastore:
         return _shown(_found(await self._database.read(datastore.entry, caller.environment.id, name), name))
 
     async def set(self, caller: Caller, entry: Any) -> dict[str, Any]:
-        return _shown(await self._put(caller.environment.id, entry))
+        return _shown(await self._put(caller.environment.id, entry, caller))
 
     async def delete(self, caller: Caller, name: str) -> dict[str, Any]:
-        return _shown(_found(await self._remove(caller.environment.id, name), name))
+        return _shown(_found(await self._remove(caller.environment.id, name, caller), name))
 
     async def serve_action(self, environment: int, request: Any) -> Any:
         """Only a running action can have an encrypted value back."""
@@ -75,16 +75,25 @@ class Datastore:
         _check(_QUESTION, {"prefix": prefix})
         return list(await self._database.read(datastore.starting_with, environment, prefix))
 
-    async def _remove(self, environment: int, name: str) -> AnyRow | None:
+    async def _remove(self, environment: int, name: str, caller: Caller | None = None) -> AnyRow | None:
+        """What actions do to their own entries has no caller, and is not audited."""
         _check(_QUESTION, {"name": name})
-        return await self._database.write(datastore.remove, environment, name)
 
-    async def _put(self, environment: int, entry: Any) -> AnyRow:
+        def remove(connection: Connection) -> AnyRow | None:
+            if (row := datastore.remove(connection, environment, name)) and caller:
+                audit.note(connection, caller, "datastore.delete", name)
+            return row
+
+        return await self._database.write(remove)
+
+    async def _put(self, environment: int, entry: Any, caller: Caller | None = None) -> AnyRow:
         _check(_ENTRY, entry)
         value, encrypt = entry["value"], entry.get("encrypt", False)
         self._limits.check("parameters_size", len(value.encode()), "The value")
 
         def put(connection: Connection) -> AnyRow:
+            if caller:
+                audit.note(connection, caller, "datastore.set", entry["name"], encrypted=encrypt)
             text = self._vault.ring_for_writing(connection).encrypt(value.encode()) if encrypt else jsontext.dump(value)
             return datastore.put(connection, environment, entry["name"], text, encrypt, entry.get("ttl"))
 

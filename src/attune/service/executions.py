@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection
@@ -17,7 +18,8 @@ from attune.model.subschemas import Path
 from attune.service import records
 from attune.service.admission import Admission, Admitted
 from attune.service.catalog import Catalog
-from attune.service.lookups import Lookups
+from attune.service.lookups import Filled, Lookups
+from attune.service.permissions import check_request
 from attune.service.reservation import Reservation
 from attune.service.submission import Submission, check_shape
 from attune.service.vault import Vault
@@ -28,6 +30,19 @@ from attune.store.executions import Found
 TICK_SECONDS = 5
 """How often those who wait look at the database although no bell rang."""
 _FIRST_LOOK_SECONDS = 0.1
+
+
+@dataclass(slots=True)
+class Prepared:
+    """A request whose action has been found, and whose templates are rendered."""
+
+    submission: Submission
+    request: dict[str, Any]
+    secret_before: Sequence[Path]
+    filled: Filled | None
+
+    def row(self, taker: str | None = None, **changes: Any) -> dict[str, Any]:
+        return self.submission.row(self.request | changes, self.secret_before, self.filled, taker)
 
 
 class Executions:
@@ -44,7 +59,7 @@ class Executions:
         self._settings = settings
 
     async def submit(self, caller: Caller, request: Any, wait: float = 0) -> str:
-        return await self._start(caller, await self._row(caller, request, {}), wait)
+        return await self._start(caller, self._row(await self.prepare(caller, request)), wait)
 
     async def submit_batch(self, caller: Caller, requests: Sequence[Any]) -> list[str]:
         """All of them, or none."""
@@ -53,21 +68,24 @@ class Executions:
         submissions: dict[Any, Submission] = {}
         for index, request in enumerate(requests):
             try:
-                rows.append(await self._row(caller, request, submissions))
+                rows.append(self._row(await self.prepare(caller, request, submissions)))
             except RefusedError as refusal:
                 raise type(refusal)(f"items[{index}]: {refusal}", refusal.status) from None
         return await self._accept(caller, rows) if rows else []
 
     async def rerun(self, caller: Caller, key: str, wait: float = 0) -> str:
+        number, prepared = await self.prepare_again(caller, key)
+        return await self._start(caller, self._row(prepared) | {"rerun_of": number}, wait)
+
+    async def prepare_again(self, caller: Caller, key: str, **changes: Any) -> tuple[int, Prepared]:
         """What the caller left to the action's defaults is left to them again."""
 
         def earlier(connection: Connection) -> tuple[int, dict[str, Any], Hidden]:
-            row = _one(executions.whole(connection, caller.environment.id, parse_key(key)), key).rows[0]
+            row = _one(executions.whole(connection, caller.environment.id, parse_key(key)), caller, key).rows[0]
             return row.id, *self._admission.stored_request(connection, row)
 
         number, request, hidden = await self._database.read(earlier)
-        again = await self._row(caller, request, {}, [path for path, _ in hidden])
-        return await self._start(caller, again | {"rerun_of": number}, wait)
+        return number, await self.prepare(caller, request | changes, None, [path for path, _ in hidden])
 
     async def get(self, caller: Caller, key: str, wait: float = 0) -> str:
         """With `wait`, answers as soon as it has finished, or as it stands after that many seconds."""
@@ -93,15 +111,18 @@ class Executions:
         self, caller: Caller, wanted: Filter, cursor: int | None, count: int
     ) -> tuple[list[str], int | None]:
         """The records, and the cursor of the next page if there is one."""
+        if caller.parent and wanted.parent not in (None, caller.parent):
+            return [], None
+        wanted = replace(wanted, allowed=caller.allowed, parent=caller.parent or wanted.parent)
         found = await self._find(executions.page, caller, wanted, cursor, count + 1)
         more, found.rows = len(found.rows) > count, found.rows[:count]
         return records.render_all(found, caller.environment), found.rows[-1].id if more else None
 
     async def progress(self, caller: Caller, key: str) -> Found:
-        return _one(await self._find(executions.progress, caller, parse_key(key)), key)
+        return _one(await self._find(executions.progress, caller, parse_key(key)), caller, key)
 
     async def _whole(self, caller: Caller, key: str) -> Found:
-        return _one(await self._find(executions.whole, caller, parse_key(key)), key)
+        return _one(await self._find(executions.whole, caller, parse_key(key)), caller, key)
 
     async def _find(self, query: Callable[..., Found], caller: Caller, *terms: Any) -> Found:
         return await self._database.read(
@@ -119,24 +140,35 @@ class Executions:
                 await bell.wait(min(wait, _FIRST_LOOK_SECONDS))
         return await self.get(caller, str(admitted.id), max(wait - (time.monotonic() - began), 0))
 
-    async def _row(
-        self, caller: Caller, request: Any, submissions: dict[Any, Submission], secret_before: Sequence[Path] = ()
-    ) -> dict[str, Any]:
+    async def prepare(
+        self,
+        caller: Caller,
+        request: Any,
+        submissions: dict[Any, Submission] | None = None,
+        secret_before: Sequence[Path] = (),
+    ) -> Prepared:
+        """`submissions` saves the requests of one batch from each looking up their action."""
         check_shape(request)
-        target = request["action"], request.get("pack_digest")
+        check_request(caller, request)
+        target, submissions = (
+            (request["action"], request.get("pack_digest")),
+            {} if submissions is None else submissions,
+        )
         if target not in submissions:
             version, action = await self._catalog.find(caller, *target)
-            taker = self.reservation.incarnation if self.reservation else None
-            submissions[target] = Submission(caller, version, action, self._vault, self._settings, taker)
+            submissions[target] = Submission(caller, version, action, self._vault, self._settings)
             if problem := await self._catalog.config_problem(caller, version):
                 raise RefusedError(problem)
         submission, filled = submissions[target], None
         if submission.action.templated:
             subject = submission.pack, submission.action
             filled = await self._database.read(self._lookups.fill, caller, *subject, request, secret_before)
-        row = submission.row(request, secret_before, filled)
+        return Prepared(submission, request, secret_before, filled)
+
+    def _row(self, prepared: Prepared) -> dict[str, Any]:
+        row = prepared.row(self.reservation.incarnation if self.reservation else None)
         if self.reservation:
-            self.reservation.refuse_unless_met(submission.action, request)
+            self.reservation.refuse_unless_met(prepared.submission.action, prepared.request)
         return row
 
     async def _insert(self, rows: list[dict[str, Any]]) -> list[Admitted]:
@@ -170,7 +202,7 @@ def parse_key(key: str) -> int | str:
         ) from None
 
 
-def _one(found: Found, key: str) -> Found:
-    if not found.rows:
+def _one(found: Found, caller: Caller, key: str) -> Found:
+    if not any(caller.sees(row.id, row.action, row.parent) for row in found.rows):
         raise NotFoundError(f"There is no execution {key}. `attune list` shows them.")
     return found

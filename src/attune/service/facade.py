@@ -1,20 +1,27 @@
+from collections.abc import AsyncIterator
+from typing import Any
+
 from attune.bus import Bus
 from attune.config import Settings
-from attune.model.caller import Environment
-from attune.model.errors import NotFoundError, nearest, shorten
+from attune.model.caller import Caller
+from attune.service import feed
 from attune.service.artifacts import Artifacts
 from attune.service.catalog import Catalog
 from attune.service.configs import Configs
 from attune.service.datastore import Datastore
+from attune.service.environments import Environments
 from attune.service.executions import Executions
 from attune.service.lookups import Lookups
+from attune.service.operations import Operations
+from attune.service.outside import Outside
 from attune.service.reports import Reports
 from attune.service.retention import Retention
 from attune.service.rotation import Rotation
 from attune.service.secrets import Secrets
+from attune.service.tokens import Tokens
 from attune.service.vault import Vault
 from attune.service.workers import Workers
-from attune.store import environments
+from attune.store import audit, environments
 from attune.store.database import Database
 
 
@@ -24,26 +31,28 @@ class Service:
     def __init__(self, database: Database, wakeups: Bus, settings: Settings) -> None:
         self.limits = settings.limits
         self.vault = Vault(settings)
-        configs = Configs(self.vault)
+        configs, outside = Configs(self.vault), Outside(database, settings.artifacts.store)
+        self.environments = Environments(database)
+        self.tokens = Tokens(database, self.environments)
         self.catalog = Catalog(database, configs, settings.limits)
         self.datastore = Datastore(database, self.vault, settings.limits)
         self.lookups = Lookups(configs, self.datastore, settings.limits)
         self.secrets = Secrets(database, self.vault, self.catalog)
         self.rotation = Rotation(database, self.vault)
         self.executions = Executions(database, wakeups, self.catalog, self.lookups, self.vault, settings)
-        self.artifacts = Artifacts(database, wakeups, self.executions, settings.artifacts_dir)
-        self.retention = Retention(database, settings)
+        self.operations = Operations(database, wakeups, self.executions, self.vault)
+        self.artifacts = Artifacts(database, wakeups, self.executions, outside, settings.artifacts_dir)
+        self.retention = Retention(database, outside, settings)
         self.workers = Workers(database, wakeups)
-        self.reports = Reports(database, self.vault)
+        self.reports = Reports(database, self.vault, outside)
         self._database = database
-        self._environments: dict[str, Environment] = {}
+        self._bus = wakeups
 
-    async def environment(self, name: str) -> Environment:
-        if name not in self._environments:
-            self._environments = await self._database.read(environments.by_name)
-        if name not in self._environments:
-            raise NotFoundError(f"There is no environment {shorten(name)!r}.{nearest(name, self._environments)}")
-        return self._environments[name]
+    def changes(self, caller: Caller) -> AsyncIterator[dict[str, Any] | None]:
+        return feed.changes(self._database, self._bus, caller)
+
+    async def audit_trail(self, caller: Caller, user: str | None, before: int | None, count: int) -> list[Any]:
+        return await self._database.read(audit.page, caller.environment.id, user, before, count)
 
     async def check_database(self) -> None:
         await self._database.read(environments.by_name)

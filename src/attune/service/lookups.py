@@ -27,6 +27,8 @@ class Filled(NamedTuple):
     passed: dict[str, Any]
     parameters: dict[str, Any]
     secret: list[Path]
+    pasted: dict[str, Any]
+    """What the caller gave that a template has put into one of the action's `code_parameters`."""
 
 
 class Lookups:
@@ -57,7 +59,10 @@ class Lookups:
         sources.names["action_context"] = (request.get("context") or {}) | {"user": caller.user, "pack": pack.ref}
         (defaults := Defaults(action, passed, sources, self._limits.depth)).fill(config)
         jsontext.refuse_lone_surrogates(defaults.values, "parameters")
-        return Filled(passed, defaults.values, [(name,) for name in defaults.secret if name in defaults.values])
+        given = passed | {"action_context": request.get("context")}
+        used = {name for code in action.code_parameters for name in defaults.made_from.get(code, ())}
+        derived: list[Path] = [(name,) for name in defaults.secret if name in defaults.values]
+        return Filled(passed, defaults.values, derived, {name: given[name] for name in sorted(used & given.keys())})
 
     def config(
         self, connection: Connection, environment: int, user: str, pack: Pack, masked: dict[str, Any], hidden: Hidden

@@ -13,11 +13,10 @@ from attune.store.executions import Fleet, Found
 _COPIED = (
     *("id", "uuid", "action", "pack_digest", "user", "worker", "invoked", "started", "finished", "duration_ms"),
     *("status", "return_code", "error_kind", "cancelled_by", "attempt", "retry_of", "retried_by", "rerun_of"),
+    *("parent", "operation"),
 )
 _EMPTY_WHEN_OMITTED = {"parameters": "null", "context": "{}", "result": "null", "messages": "[]"}
 _REQUEST: dict[str, Any] = {"on": None, "labels": {}, "prefer": {}, "priority": 0, "retries": 0}
-# No execution of this release is started by another, or is part of an operation.
-_LINEAGE = {"parent": None, "operation": None}
 
 
 def render_all(found: Found, environment: Environment) -> list[str]:
@@ -37,7 +36,6 @@ def render(row: Mapping[str, Any], environment: Environment, files: list[str], f
         "request": _REQUEST | json.loads(row["request"]),
         "files": files,
         "waiting_for": waiting_for(row, fleet),
-        **_LINEAGE,
         "omitted": omitted,
     }
     spliced = "".join(f',"{name}":{row.get(name) or empty}' for name, empty in _EMPTY_WHEN_OMITTED.items())

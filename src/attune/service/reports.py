@@ -8,18 +8,21 @@ from attune.model import jsontext
 from attune.model.errors import DamageError, RefusedError
 from attune.model.execution import LATE_OUTCOME, SEGMENT_SIZE, Outcome, Report, Segment
 from attune.secrets.sealing import DataKey
+from attune.service.outside import Outside
 from attune.service.vault import Vault
 from attune.store import files, secrets, transitions
 from attune.store.database import Database
 
 
 class Reports:
-    def __init__(self, database: Database, vault: Vault) -> None:
+    def __init__(self, database: Database, vault: Vault, outside: Outside) -> None:
+        self._outside = outside
         self._database = database
         self._vault = vault
 
     async def take(self, sender: str, report: Report) -> bool:
         """False if the execution is no longer that incarnation's."""
+        report = await self._outside.put(report)
         verdict = await self._database.write_with_others(transitions.take_reports, (sender, report))
         # One that was only stopped for having been given up has nothing to add.
         if verdict == "late" and report.outcome and report.outcome.stopped != "abandoned":

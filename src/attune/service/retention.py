@@ -14,7 +14,8 @@ from attune.model.clock import now, timestamp
 from attune.model.errors import size_text
 from attune.model.limits import MIB
 from attune.service.artifacts import remove_files
-from attune.store import executions, files, history, workers
+from attune.service.outside import Outside
+from attune.store import executions, files, history, operations, workers
 from attune.store.database import Database
 from attune.store.tables import AnyRow
 
@@ -25,7 +26,8 @@ _MOST_BYTES = 32 * MIB
 
 
 class Retention:
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, outside: Outside, settings: Settings) -> None:
+        self._outside = outside
         self._database = database
         self._settings = settings
 
@@ -52,8 +54,12 @@ class Retention:
                     records += await self._database.write(history.delete_records, uuids)
                 places = [(row.worker, row.id) for row in batch if row.worker]
                 await asyncio.to_thread(spool.remove_each, self._settings.artifacts_dir, places)
+                await self._outside.discard()
                 if time.monotonic() > until:
                     return done(more=True)
+        await self._outside.discard()
+        if records:
+            await self._database.write(operations.forget_empty)
         stripped |= await self.sweep_disk()
         return done(more=False)
 

@@ -5,16 +5,18 @@ encrypted by the new. Executions, of which there may be millions, follow in smal
 """
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection
 
+from attune.model.caller import Caller
 from attune.model.errors import DamageError, RefusedError, WrongKeyError
 from attune.secrets.cipher import Ring, key_from
 from attune.secrets.keyfile import new_password
 from attune.service.vault import Vault
-from attune.store import datastore, secrets
+from attune.store import audit, datastore, environments, secrets
 from attune.store.database import Database
 from attune.store.transaction import alone
 
@@ -36,14 +38,14 @@ class Rotation:
 
         return await self._database.read(look) | {"source": self._vault.source, "configured": self._vault.is_configured}
 
-    async def rotate(self, password: str | None) -> dict[str, Any]:
+    async def rotate(self, caller: Caller, password: str | None) -> dict[str, Any]:
         """A key that is a setting is the caller's to choose. A generated one is replaced by another."""
         if self._vault.is_configured and not password:
             raise RefusedError(f"The key comes from {self._vault.source}, so the new one has to be given.")
         if password and not self._vault.is_configured:
             raise RefusedError(f"The key is generated into {self._vault.source}, so no new one can be given.")
         async with self._one_at_a_time:
-            counts = await self._database.write(self._switch, password or new_password())
+            counts = await self._database.write(self._switch, caller, password or new_password())
             return counts | {"executions": await self._finish(), "source": self._vault.source}
 
     async def resume(self) -> None:
@@ -53,7 +55,7 @@ class Rotation:
             if row and row[1]:
                 await self._finish()
 
-    async def give_up_lost_key(self) -> dict[str, Any]:
+    async def give_up_lost_key(self, caller: Caller) -> dict[str, Any]:
         """What the lost key encrypted stays as it is, in case that key turns up."""
 
         def adopt(connection: Connection) -> None:
@@ -62,6 +64,7 @@ class Rotation:
                 self._vault.ring_if_any(connection)
             except WrongKeyError:
                 self._vault.adopt_own_key(connection)
+                _note_everywhere(connection, caller, old_key_lost=True)
             else:
                 raise RefusedError("The key matches the database, so none is lost. Leave out --old-key-lost.", 409)
 
@@ -69,7 +72,7 @@ class Rotation:
             await self._database.write(adopt)
         return {"secrets": 0, "configs": 0, "executions": 0, "source": self._vault.source}
 
-    def _switch(self, connection: Connection, password: str) -> dict[str, int]:
+    def _switch(self, connection: Connection, caller: Caller, password: str) -> dict[str, int]:
         alone(connection)
         old, key = self._vault.ring_for_writing(connection), key_from(password)
         if key == old.keys[0]:
@@ -83,6 +86,7 @@ class Rotation:
             self._vault.file.add(password)
         ring = Ring(key, old.keys)
         secrets.set_main_key(connection, ring.hash, [ring.encrypt(each) for each in old.keys])
+        _note_everywhere(connection, caller)
         again = partial(_encrypted_again, ring)
         datastore.reencrypt(connection, again)
         return {
@@ -112,6 +116,11 @@ class Rotation:
         if not (done := secrets.reencrypt_executions(connection, partial(_encrypted_again, ring), position, _BATCH)):
             secrets.drop_retired_keys(connection)
         return done
+
+
+def _note_everywhere(connection: Connection, caller: Caller, **details: Any) -> None:
+    for environment in environments.by_name(connection).values():
+        audit.note(connection, replace(caller, environment=environment), "secret.rotate", "the main key", **details)
 
 
 def _encrypted_again(ring: Ring, sealed: str) -> str | None:

@@ -11,7 +11,7 @@ from attune.model.secret import SHORTEST_MASKED, Scope, check_name, check_value,
 from attune.secrets.cipher import Ring
 from attune.service.catalog import Catalog
 from attune.service.vault import Vault
-from attune.store import secrets
+from attune.store import audit, secrets
 from attune.store.database import Database
 from attune.store.tables import AnyRow
 from attune.store.transaction import alone
@@ -54,6 +54,7 @@ class Secrets:
                     " another.",
                     409,
                 )
+        audit.note(connection, caller, "secret.set", name, scope=scope.kind, owner=scope.owner or None)
         columns = {"value": ring.encrypt(value.encode()), "encryption_key_hash": ring.hash, "updated_by": caller.user}
         return _describe(secrets.put(connection, caller.environment.id, scope, name, **columns), ring)
 
@@ -65,6 +66,7 @@ class Secrets:
             hint = nearest(name, [each["name"] for own, each in stored if own == scope])
             hint = f" There is one for {' and for '.join(map(str, namesakes))}." if namesakes else hint
             raise NotFoundError(f"There is no secret {name!r} for {scope}.{hint}")
+        audit.note(connection, caller, "secret.delete", name, scope=scope.kind, owner=scope.owner or None)
         secrets.remove(connection, caller.environment.id, scope, name)
         return namesakes[scope]
 

@@ -19,6 +19,8 @@ from attune.model.secret_fields import conceal, has_secret, secret_paths
 from attune.model.subschemas import Path
 from attune.model.variables import as_variables, refuse_unfit
 from attune.service.lookups import Filled
+from attune.service.permissions import check_parameters
+from attune.service.tokens import authority_of
 from attune.service.vault import Vault
 from attune.store import queue
 
@@ -33,12 +35,18 @@ REQUEST = closed(
         "start_within": _SECONDS,
         "on": _NAME | {"description": "The name of the one worker that may run it."},
         "labels": LABELS | {"type": ["object", "null"], "description": "What its worker must have."},
+        "prefer": LABELS
+        | {"type": ["object", "null"], "description": "What its worker should have, if such a one is free."},
         "priority": PRIORITY | {"type": ["integer", "null"], "description": "Higher starts first."},
         "retries": RETRIES | {"type": ["integer", "null"]},
         "idempotency_key": _NAME,
         "keep_processes": {"type": ["boolean", "null"]},
         "working_dir": {"type": ["string", "null"], "pattern": "^/[^\\x00]*$"},
-        "pack_digest": {"type": ["string", "null"], "description": "A version to run in place of the installed one."},
+        "pack_digest": {
+            "type": ["string", "null"],
+            "maxLength": 100,
+            "description": "A version to run in place of the installed one.",
+        },
     },
     required=["action"],
 )
@@ -46,7 +54,7 @@ REQUEST = closed(
 _REQUEST = Checker(REQUEST | {"allOf": [{"properties": {"parameters": {"secret": True}}}]}, "field")
 _GIVEN = (
     *("timeout", "keep_processes", "working_dir", "pack_digest"),
-    *("start_within", "on", "labels", "priority", "retries"),
+    *("start_within", "on", "labels", "prefer", "priority", "retries"),
 )
 # It is a key of an index, and PostgreSQL takes none that is much longer.
 _LONGEST_DEMAND = 2000
@@ -76,16 +84,12 @@ def _prepared(digest: str, action: Action) -> tuple[bool, Checker]:
 class Submission:
     """Makes the rows for requests to one action."""
 
-    def __init__(
-        self, caller: Caller, version: PackVersion, action: Action, vault: Vault, settings: Settings, taker: str | None
-    ) -> None:
-        """`taker` is the temporary worker that they are reserved for, if they are."""
+    def __init__(self, caller: Caller, version: PackVersion, action: Action, vault: Vault, settings: Settings) -> None:
         if action.unavailable:
             raise RefusedError(f"{action.ref} cannot be run: {action.unavailable}.")
         self.pack = version.pack
         self.action = action
         self._caller = caller
-        self._taker = taker
         self._vault = vault
         self._settings = settings
         self._has_secret, self._checker = _prepared(version.digest, action)
@@ -98,15 +102,24 @@ class Submission:
             "messages": "[]",
             "attempt": 1,
             "rerun_of": None,
-            "reserved_for": taker,
+            "parent": caller.parent,
+            "operation": None,
+            "authority": authority_of(caller),
+            "not_before": None,
             "limit_size": action.concurrency.get("limit"),
             "cancel_when_full": action.concurrency.get("when_full") == "cancel",
         }
 
-    def row(self, request: dict[str, Any], secret_before: Sequence[Path], filled: Filled | None) -> dict[str, Any]:
-        """What was secret in the execution that this one repeats stays so, whatever the action now says."""
+    def row(
+        self, request: dict[str, Any], secret_before: Sequence[Path], filled: Filled | None, taker: str | None
+    ) -> dict[str, Any]:
+        """What was secret in the execution that this one repeats stays so, whatever the action now says.
+
+        `taker` is the temporary worker that it is reserved for, if it is.
+        """
         action, passed = self.action, request.get("parameters") or {}
-        passed, parameters, derived = filled or (passed, with_defaults(passed, action.parameters), [])
+        passed, parameters, derived, pasted = filled or (passed, with_defaults(passed, action.parameters), [], {})
+        check_parameters(self._caller, action, passed, pasted)
         text = jsontext.dump(parameters)
         limits = self._settings.limits
         size = jsontext.size_within(text, parameters, limits.parameters_size)
@@ -122,7 +135,7 @@ class Submission:
         text = jsontext.dump(shown) if hidden else text
         return (
             self._common
-            | self._placement(terms, shown)
+            | self._placement(terms, shown, taker)
             | {
                 "seal": partial(self._vault.seal, hidden=hidden) if hidden else None,
                 "hidden": hidden,
@@ -153,15 +166,17 @@ class Submission:
             "start_within": given.get("start_within"),
             "on": given.get("on"),
             "labels": action.labels | labels,
+            "prefer": given.get("prefer"),
             "priority": int(given.get("priority", 0)),
             "retries": int(given.get("retries", action.retry.get("retries", 0))),
         }
         return {name: value for name, value in terms.items() if value}
 
-    def _placement(self, terms: dict[str, Any], shown: dict[str, Any]) -> dict[str, Any]:
+    def _placement(self, terms: dict[str, Any], shown: dict[str, Any], taker: str | None) -> dict[str, Any]:
         action, limit = self.action, self.action.concurrency
         environment, labels = self._caller.environment.id, terms.get("labels", {})
-        lane = demand = Demand(terms.get("on"), environment, action.runner_type, labels, self._taker).text()
+        wishes = terms.get("prefer", {}), bool(self._caller.parent)
+        lane = demand = Demand(terms.get("on"), environment, action.runner_type, labels, taker, *wishes).text()
         if len(demand) > _LONGEST_DEMAND:
             raise RefusedError(f"The labels that it asks for are past {_LONGEST_DEMAND:,} characters in all.")
         limit_key = None
@@ -172,7 +187,7 @@ class Submission:
             limit_key = PER_WORKER + limit_key if limit.get("per_worker") else limit_key
             lane = demand if limit.get("by") else queue.side_lane(demand, limit_key, limit["limit"])
         timing = {"rank": -terms.get("priority", 0), "start_within": terms.get("start_within")}
-        return timing | {"demand": demand, "lane": lane, "limit_key": limit_key}
+        return timing | {"demand": demand, "lane": lane, "limit_key": limit_key, "reserved_for": taker}
 
     def _digest(self, *parts: Any) -> str:
         text = json.dumps([self._caller.environment.id, *parts], sort_keys=True)

@@ -6,9 +6,12 @@ from typing import Any
 
 from attune.model import jsontext
 from attune.model.errors import AttuneError, DamageError
+from attune.model.worker import REMOTE
 from attune.secrets.sealing import DataKey, is_sealed
 from attune.store.executions import Found
 from attune.store.tables import AnyRow
+
+_DEEPEST = 200
 
 
 def data_key(found: Found, row: AnyRow) -> DataKey | None:
@@ -31,6 +34,8 @@ def record(found: Found, row: AnyRow) -> Mapping[str, Any]:
     result, said = None, messages(found, row)
     try:
         result = row.result and _opened(found, row, "result", row.result)
+        if result and row.incarnation.startswith(REMOTE):
+            _check_json(result)
     except AttuneError as error:
         said.append({"time": row.finished, "text": str(error)})
     return {
@@ -39,6 +44,14 @@ def record(found: Found, row: AnyRow) -> Mapping[str, Any]:
         "error": row.error and jsontext.dump(_readable(found, row, "error", json.loads(row.error))),
         "messages": row.messages and jsontext.dump(said),
     }
+
+
+def _check_json(text: str) -> None:
+    """What a remote worker has sealed could not be checked when it came."""
+    try:
+        jsontext.parse(text.encode("ascii").decode(), _DEEPEST, "Its result")
+    except ValueError:
+        raise DamageError("Its result is damaged: it is not JSON.") from None
 
 
 def _readable(found: Found, row: AnyRow, kind: str, text: str) -> str:

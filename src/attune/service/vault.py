@@ -83,6 +83,9 @@ class Vault:
         return json.loads(self.ring(connection).decrypt(sealed, subject)) if sealed else []
 
     def make_data_key(self, connection: Connection, execution_id: int) -> bytes:
+        """One whose start was not heard of is given again, and keeps its key."""
+        if wrapped := secrets.data_key(connection, execution_id):
+            return self.ring(connection).decrypt(wrapped, "Its data key")
         secrets.set_data_key(connection, execution_id, self.ring_for_writing(connection).encrypt(key := new_key()))
         return key
 

@@ -5,13 +5,16 @@ from typing import Any
 
 from attune.model.placement import Demand, Incarnation, demand_from, labels_text
 from attune.store.executions import Fleet
+from attune.store.operations import HELD
 
 
 def waiting_for(row: Mapping[str, Any], fleet: Fleet | None) -> str | None:
     """None if it is not pending, or is about to start."""
     if row["status"] != "pending" or row.get("holder") or fleet is None:
         return None
-    if due := row.get("not_before"):
+    if (due := row.get("not_before")) == HELD:
+        return "its turn in its operation"
+    if due:
         return f"the end of its retry delay, at {due[:19]}Z"
     demand = demand_from(row["demand"])
     able = [each for each in fleet.incarnations if each.takes_work and each.suits(demand)]
@@ -19,7 +22,7 @@ def waiting_for(row: Mapping[str, Any], fleet: Fleet | None) -> str | None:
         return _missing_worker(demand, fleet.incarnations)
     if row["limit_key"] and not (able := fleet.limits_in_use.with_room(row["limit_key"], row["limit_size"], able)):
         return f"its turn: the concurrency limit of {row['limit_size']} is reached"
-    if all(each.load >= each.slots for each in able):
+    if not any(each.room_for(demand) for each in able):
         return "a free slot"
     return None if fleet.has_scheduler else "a scheduler: no `attune serve` is running"
 

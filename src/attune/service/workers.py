@@ -4,17 +4,19 @@ import json
 import time
 from typing import Any
 
+from sqlalchemy import Connection
+
 from attune import bus
 from attune.model import jsontext
 from attune.model.caller import Caller
-from attune.model.errors import NotFoundError, nearest, shorten
+from attune.model.errors import NotFoundError, RefusedError, nearest, shorten
 from attune.model.placement import LABELS
 from attune.model.schema import Checker
 from attune.service.executions import TICK_SECONDS
-from attune.store import workers
+from attune.store import audit, workers
 from attune.store.database import Database
 
-_SHOWN = ("id", "name", "worker_type", "runtime_id", "host", "port", "status", "draining", "stalled", "load")
+_SHOWN = ("id", "name", "worker_type", "runtime_id", "host", "port", "status", "draining", "stalled", "load", "owner")
 
 
 class Workers:
@@ -43,7 +45,7 @@ class Workers:
                 await bell.wait(min(left, TICK_SECONDS))
 
     async def set_draining(self, caller: Caller, key: str, draining: bool) -> dict[str, Any]:
-        await self._database.write(workers.change, (await self.get(caller, key))["id"], draining, {})
+        await self._change(caller, await self.get(caller, key), "drain" if draining else "resume", draining, {})
         return await self.get(caller, key)
 
     async def label(self, caller: Caller, key: str, changes: dict[str, Any]) -> dict[str, Any]:
@@ -54,5 +56,24 @@ class Workers:
             raise NotFoundError(f"{worker['name']} has no label {shorten(name)!r}.{nearest(name, worker['labels'])}")
         labels = {name: value for name, value in (worker["labels"] | changes).items() if value is not None}
         Checker(LABELS, "label").check(labels, worker["name"])
-        await self._database.write(workers.change, worker["id"], None, changes)
+        await self._change(caller, worker, "label", None, changes)
         return await self.get(caller, key)
+
+    async def remove(self, caller: Caller, key: str) -> dict[str, Any]:
+        """Forgets one that is gone for good. Its records stay."""
+        worker = await self.get(caller, key)
+
+        def forget(connection: Connection) -> None:
+            if not workers.forget(connection, worker["id"]):
+                raise RefusedError(f"{worker['name']} is still registered. Stop it, or wait until it is lost.", 409)
+            audit.note(connection, caller, "worker.remove", worker["name"])
+
+        await self._database.write(forget)
+        return worker
+
+    async def _change(self, caller: Caller, worker: Any, verb: str, draining: bool | None, labels: Any) -> None:
+        def change(connection: Connection) -> None:
+            workers.change(connection, worker["id"], draining, labels)
+            audit.note(connection, caller, f"worker.{verb}", worker["name"], **({"labels": labels} if labels else {}))
+
+        await self._database.write(change)

@@ -40,7 +40,15 @@ def copy(source: Connection, target: Connection, name: str) -> dict[str, int]:
 
 def _made_by_users() -> list[Table]:
     """A database that a command has only looked at has its tables, and is still empty."""
-    return [tables.execution, tables.pack, tables.pack_config, tables.key, tables.datastore, tables.incarnation]
+    return [
+        tables.execution,
+        tables.pack,
+        tables.pack_config,
+        tables.key,
+        tables.datastore,
+        tables.token,
+        tables.incarnation,
+    ]
 
 
 def _count(connection: Connection, table: Table) -> int:

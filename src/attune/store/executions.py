@@ -10,6 +10,7 @@ from attune.model.errors import AttuneError
 from attune.model.execution import UNFINISHED, Filter
 from attune.model.placement import Incarnation, LimitsInUse
 from attune.store import files, lease, queue, workers
+from attune.store.prepared import Prepared, among
 from attune.store.tables import AnyRow, execution, execution_secret
 
 c = execution.c
@@ -33,7 +34,7 @@ _LISTED = _WITH_KEY.add_columns(
 )
 _PROGRESS = _WITH_KEY.add_columns(
     *(c.id, c.uuid, c.status, c.worker, c.duration_ms, c.messages),
-    *(c.action, c.demand, c.holder, c.not_before, c.limit_key, c.limit_size),
+    *(c.action, c.demand, c.holder, c.not_before, c.limit_key, c.limit_size, c.parent),
 ).where(c.environment_id == bindparam("environment"))
 
 
@@ -100,9 +101,11 @@ def page(connection: Connection, environment: int, wanted: Filter, cursor: int |
         query = query.where(c.finished.is_not(None))
     if wanted.statuses:
         query = query.where(c.status.in_(sorted(wanted.statuses)))
-    for column, value in (c.worker, wanted.worker), (c.user, wanted.user), (c.action, wanted.action):
-        if value is not None:
-            query = query.where(column == value)
+    for name in "worker", "user", "action", "operation", "parent":
+        if (value := getattr(wanted, name)) is not None:
+            query = query.where(c[name] == value)
+    if wanted.allowed:
+        query = query.where(c.action.regexp_match(wanted.allowed))
     if wanted.since:
         query = query.where(c.invoked >= timestamp(wanted.since))
     if wanted.until:
@@ -110,10 +113,46 @@ def page(connection: Connection, environment: int, wanted: Filter, cursor: int |
     return _with_details(connection, connection.execute(query).all())
 
 
+def of_operation(connection: Connection, environment: int, key: str) -> Found:
+    """The latest attempt on each worker, as they are listed."""
+    query = _LISTED.where(c.environment_id == environment, c.operation == key, c.retried_by.is_(None))
+    return _with_details(connection, connection.execute(query.order_by(c.demand)).all())
+
+
+def recent_states(connection: Connection, environment: int, after: int, ids: list[int]) -> Sequence[AnyRow]:
+    """Of those past that ID, and of those with these."""
+    facts = select(c.id, c.uuid, c.action, c.status, c.worker, c.user, c.parent, c.operation)
+    queries = [
+        facts.where(each, c.environment_id == environment) for each in (c.id > after, among(c.id) & (c.id <= after))
+    ]
+    return sorted(row for query in queries for row in connection.execute(query, {"ids": str(ids)}))
+
+
+def last_and_unfinished(connection: Connection, environment: int) -> tuple[int, list[int]]:
+    unfinished = select(c.id).where(c.finished.is_(None), c.environment_id == environment)
+    return connection.execute(select(func.max(c.id))).scalar() or 0, list(connection.execute(unfinished).scalars())
+
+
+_HELD = Prepared(select(c.id, c.started.is_not(None), c.cancelled_by).where(c.holder == bindparam("holder")))
+
+
+def held_by(connection: Connection, holder: str) -> Sequence[tuple[int, bool, str | None]]:
+    """Each ID, whether it has started, and who asked to cancel it."""
+    return _HELD.rows(connection, holder=holder)
+
+
+def started_by(connection: Connection, holder: str, number: int) -> AnyRow | None:
+    query = select(c.uuid, c.status, c.duration_ms, c.cancelled_by, c.action, c.pack_digest)
+    return connection.execute(query.where(c.id == number, c.incarnation == holder)).first()
+
+
+def needs_pack(connection: Connection, holder: str, digest: str) -> bool:
+    return connection.execute(select(c.id).where(c.holder == holder, c.pack_digest == digest)).first() is not None
+
+
 def running_on(connection: Connection, holder: str) -> dict[int, str | None]:
     """By ID, with who asked to cancel it."""
-    query = select(c.id, c.cancelled_by).where(c.holder == holder, c.started.is_not(None))
-    return {row.id: row.cancelled_by for row in connection.execute(query)}
+    return {number: user for number, has_started, user in held_by(connection, holder) if has_started}
 
 
 def held_ids(connection: Connection) -> set[int]:

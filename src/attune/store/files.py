@@ -1,19 +1,19 @@
 """Logs and attached files, in segments under `actions/{uuid}/{name}`."""
 
-from collections.abc import Sequence
-
-from sqlalchemy import Connection, LargeBinary, bindparam, cast, delete, select
+from sqlalchemy import Connection, LargeBinary, bindparam, cast, delete, select, text
 
 from attune.model.execution import Report
 from attune.store.prepared import Prepared, among, upsert
-from attune.store.tables import AnyRow, file, segment
+from attune.store.tables import discarded, file, segment
 from attune.store.transaction import moment
 
 _PLAIN_FORMAT = 1
 _SEALED_FORMAT = 2
+# Added to either, for a segment whose data is in `artifacts.store`.
+_OUTSIDE = 2
 
 # A piece that is sent again starts at the same offset, and may have grown since.
-_ADD_SEGMENT = upsert("segment", ("path", "offset"), "data", keeping=["format"])
+_ADD_SEGMENT = upsert("segment", ("path", "offset"), "data", "format")
 _SET_SIZE = upsert("file", ("execution_id", "name"), "size", keeping=["stored"])
 _SIZES = Prepared(
     select(file.c.execution_id, file.c.name, file.c.size)
@@ -29,9 +29,9 @@ _HOLDING_OFFSET = (
     .scalar_subquery()
 )
 _FROM_OFFSET = (
-    select(segment.c.offset, segment.c.format == _SEALED_FORMAT, cast(segment.c.data, LargeBinary))
+    select(segment.c.offset, segment.c.format, cast(segment.c.data, LargeBinary))
     .where(_of_path, segment.c.offset >= _HOLDING_OFFSET, segment.c.offset < bindparam("end"))
-    .where(segment.c.format.in_([_PLAIN_FORMAT, _SEALED_FORMAT]))
+    .where(segment.c.format.between(_PLAIN_FORMAT, _SEALED_FORMAT + _OUTSIDE))
     .order_by(segment.c.offset)
 )
 
@@ -51,8 +51,8 @@ def append(connection: Connection, reports: list[Report]) -> None:
             {
                 "path": _path(report.uuid, piece.name),
                 "offset": piece.offset,
-                "format": _PLAIN_FORMAT if piece.clear_size is None else _SEALED_FORMAT,
-                "data": piece.data,
+                "format": (_PLAIN_FORMAT if piece.clear_size is None else _SEALED_FORMAT) + _OUTSIDE * piece.is_outside,
+                "data": b"" if piece.is_outside else piece.data,
             }
             for report, piece in pieces
         ],
@@ -78,14 +78,30 @@ def sizes(connection: Connection, ids: list[int]) -> dict[int, dict[str, int]]:
     return found
 
 
-def segments(connection: Connection, uuid: str, name: str, start: int, end: int) -> Sequence[AnyRow]:
-    """From the one that holds `start`, those that begin before `end`: offset, whether it is sealed, and data."""
-    return connection.execute(_FROM_OFFSET, {"path": _path(uuid, name), "start": start, "end": end}).all()
+def names(connection: Connection, execution_id: int) -> set[str]:
+    """Also of those that are not whole yet."""
+    return set(connection.execute(select(file.c.name).filter_by(execution_id=execution_id)).scalars())
+
+
+def segments(
+    connection: Connection, uuid: str, name: str, start: int, end: int
+) -> list[tuple[int, bool, bytes | None]]:
+    """From the one that holds `start`, those that begin before `end`: offset, whether it is sealed, and data.
+
+    The data is None if it is in `artifacts.store`.
+    """
+    rows = connection.execute(_FROM_OFFSET, {"path": _path(uuid, name), "start": start, "end": end})
+    return [(offset, form % 2 == 0, None if form > _OUTSIDE else data) for offset, form, data in rows]
 
 
 _REMOVE_FILES = Prepared(delete(file).where(among(file.c.execution_id)).returning(file.c.execution_id))
-_REMOVE_SEGMENTS = Prepared(
-    delete(segment).where(segment.c.path > bindparam("low"), segment.c.path < bindparam("high"))
+_IN_RANGE = (segment.c.path > bindparam("low"), segment.c.path < bindparam("high"))
+_REMOVE_SEGMENTS = Prepared(delete(segment).where(*_IN_RANGE))
+_DISCARD = Prepared(
+    text(f"""
+        INSERT INTO discarded (uuid) SELECT CAST(:uuid AS text)
+        WHERE EXISTS (SELECT 1 FROM segment WHERE path > :low AND path < :high AND format > {_OUTSIDE})
+        ON CONFLICT DO NOTHING""")
 )
 
 
@@ -93,6 +109,17 @@ def remove(connection: Connection, uuids: dict[int, str]) -> set[int]:
     """All files of these executions, which are given by ID. Returns those that had any."""
     if ids := {number for (number,) in _REMOVE_FILES.rows(connection, ids=str(list(uuids)))}:
         # "0" is the character after "/".
-        ranges = [{"low": _path(uuids[number], ""), "high": f"actions/{uuids[number]}0"} for number in ids]
+        ranges = [
+            {"uuid": uuid, "low": _path(uuid, ""), "high": f"actions/{uuid}0"} for uuid in map(uuids.__getitem__, ids)
+        ]
+        _DISCARD.change(connection, *ranges)
         _REMOVE_SEGMENTS.change(connection, *ranges)
     return ids
+
+
+def to_discard(connection: Connection, count: int) -> list[str]:
+    return list(connection.execute(select(discarded.c.uuid).limit(count)).scalars())
+
+
+def discarded_for_good(connection: Connection, uuids: list[str]) -> None:
+    connection.execute(delete(discarded).where(discarded.c.uuid.in_(uuids)))

@@ -11,6 +11,7 @@ import psycopg
 
 from attune.model import jsontext
 from attune.model.news import News
+from attune.model.worker import REMOTE
 
 _SERVERS = "attune_servers"
 _LARGEST_PAYLOAD = 7999
@@ -18,7 +19,8 @@ _RECONNECT_SECONDS = 0.5
 
 
 def _channel_of(incarnation: str) -> str:
-    return f"attune_worker_{incarnation}"
+    """Any server may be the one that a remote worker is connected to."""
+    return _SERVERS if incarnation.startswith(REMOTE) else f"attune_worker_{incarnation}"
 
 
 class Notifications:

@@ -15,8 +15,20 @@ c = execution.c
 _REPEATED = (
     *("environment_id", "user", "pack", "action", "pack_digest", "rerun_of", "demand", "rank", "limit_key"),
     *("limit_size", "reserved_for", "request", "given", "context", "parameters", "parameters_size"),
+    *("parent", "operation", "authority"),
 )
-_SUBMITTED = (*_REPEATED, "uuid", "invoked", "attempt", "retry", "idempotency_key", "lane", "start_by", "messages")
+_SUBMITTED = (
+    *_REPEATED,
+    "uuid",
+    "invoked",
+    "attempt",
+    "retry",
+    "idempotency_key",
+    "lane",
+    "not_before",
+    "start_by",
+    "messages",
+)
 _INSERT = Prepared(
     text(f"""INSERT INTO execution ("{'", "'.join(_SUBMITTED)}") VALUES (:{", :".join(_SUBMITTED)}) RETURNING id""")
 )

@@ -26,7 +26,7 @@ from sqlalchemy import (
     types,
 )
 
-REVISION = "0003"
+REVISION = "0004"
 
 AnyRow = Row[*tuple[Any, ...]]
 
@@ -81,6 +81,8 @@ worker = Table(
     *(_required(name) for name in ("labels", "own_labels", "label_changes")),
     _required("draining", Boolean),
     _required("last_heartbeat"),
+    # The user of the token with which a remote one first registered. No other's token can take its name.
+    Column("owner", Text),
     UniqueConstraint("environment_id", "name"),
     sqlite_autoincrement=True,
 )
@@ -99,6 +101,29 @@ incarnation = Table(
     _required("slots", Integer),
     _required("heartbeat_interval", Float),
     _required("last_heartbeat"),
+    # What the tokens of the actions that run on it are derived from.
+    Column("token_key", Text),
+)
+
+token = Table(
+    "token",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _environment_id(),
+    Column("hash", Text, nullable=False, unique=True),
+    *(_required(name) for name in ("user", "role", "allow", "grants", "created", "created_by")),
+    Column("expires", Text),
+    sqlite_autoincrement=True,
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    _environment_id(),
+    *(_required(name) for name in ("time", "user", "verb", "subject", "details")),
+    Column("token_id", Integer),
+    sqlite_autoincrement=True,
 )
 
 # The archive never changes: the digest is its hash.
@@ -207,6 +232,11 @@ execution = Table(
     _required("attempt", Integer),
     Column("retry_of", BigInteger),
     Column("retried_by", BigInteger),
+    Column("parent", BigInteger),
+    Column("operation", Text),
+    # What its caller could do, and so what it can. Null for one who has the home or the database.
+    Column("authority", Text),
+    Column("has_children", Boolean),
     # A hash, with the user and the environment in it.
     Column("idempotency_key", Text),
     _required("demand"),
@@ -256,9 +286,27 @@ execution = Table(
     Index("execution_unfinished", "id", sqlite_where=_UNFINISHED, postgresql_where=_UNFINISHED),
     _index_where_set("lane", "lane", "rank", "id"),
     *(_index_where_set(name, name) for name in ("holder", "not_before", "start_by", "limit_key", "reserved_for")),
+    *(_index_where_set(name, name, "finished") for name in ("operation", "parent")),
     _index_where_set("idempotency_key", "idempotency_key", unique=True),
     sqlite_autoincrement=True,
 )
+
+operation = Table(
+    "operation",
+    metadata,
+    Column("uuid", Text, primary_key=True),
+    _environment_id(),
+    *(_required(name) for name in ("action", "user", "invoked")),
+    Column("parent", BigInteger),
+    *(Column(name, Integer) for name in ("parallel", "max_failures")),
+    Column("cancelled_by", Text),
+)
+
+# Executions that have ended or been cancelled, and whose operation or children have yet to feel it.
+aftermath = Table("aftermath", metadata, Column("id", _Id, primary_key=True), _required("execution_id", BigInteger))
+
+# Executions whose files are deleted, and are still in `artifacts.store`.
+discarded = Table("discarded", metadata, Column("uuid", Text, primary_key=True))
 
 # Finished executions whose events the broker has not confirmed.
 unannounced = Table("unannounced", metadata, Column("execution_id", _Id, primary_key=True, autoincrement=False))

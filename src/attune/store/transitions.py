@@ -8,10 +8,21 @@ from sqlalchemy import Connection, and_, bindparam, case, func, insert, or_, sel
 
 from attune.model import jsontext
 from attune.model.execution import Outcome, Report, cancelled_outcome
+from attune.model.placement import demand_from
 from attune.model.retry import Retry
 from attune.store import files, lease, queue, submissions, workers
 from attune.store.prepared import Prepared, among
-from attune.store.tables import Text, action, execution, execution_secret, pack_config, pack_version, unannounced
+from attune.store.tables import (
+    Text,
+    action,
+    aftermath,
+    execution,
+    execution_secret,
+    incarnation,
+    pack_config,
+    pack_version,
+    unannounced,
+)
 from attune.store.transaction import moment, write_of
 
 c = execution.c
@@ -27,6 +38,7 @@ _STARTABLE = and_(c.started.is_(None), or_(c.start_by.is_(None), c.start_by > _n
 _ASSIGNED = Prepared(
     select(
         *(c.id, c.uuid, c.user, c.pack_digest, c.parameters, c.context, c.request, c.given, c.retry, c.limit_key),
+        select(incarnation.c.token_key).where(incarnation.c.id == c.holder).scalar_subquery(),
         action.c.definition.label("action"),
         pack_version.c.definition.label("pack"),
         *(pack_config.c.config, execution_secret.c.parameters.label("sealed_parameters"), pack_config.c.sealed),
@@ -74,6 +86,8 @@ class Locked(NamedTuple):
     attempt: int
     retry: str | None
     retried_by: int | None
+    operation: str | None
+    has_children: bool | None
 
 
 _LOCKING = select(*(c[name] for name in Locked._fields)).with_for_update()
@@ -158,8 +172,21 @@ def finish(connection: Connection, endings: Sequence[tuple[Locked, Outcome]]) ->
     ids = [record.id for record, _ in endings]
     if write.announces:
         _NOTE_ENDINGS.change(connection, {"ids": str(ids)})
+    _note_aftermath(connection, [record.id for record, _ in endings if record.operation or record.has_children])
     write.news.ended += ids
     write.news.queue = True
+
+
+def _note_aftermath(connection: Connection, ids: list[int]) -> None:
+    if ids:
+        connection.execute(insert(aftermath), [{"execution_id": number} for number in ids])
+        write_of(connection).news.timers = True
+
+
+def adopt_child(connection: Connection, parent: int) -> bool:
+    """False if it has ended or is being cancelled. Neither can happen unnoticed before this transaction ends."""
+    is_alive = (c.id == parent, c.status == "running", c.cancelled_by.is_(None))
+    return bool(connection.execute(update(execution).where(*is_alive).values(has_children=True)).rowcount)
 
 
 def _retry(connection: Connection, record: Locked, outcome: Outcome) -> int | None:
@@ -183,6 +210,7 @@ def cancel(connection: Connection, target: int, user: str, why: str | None = Non
         outcome = Outcome(stopped="cancelled", error=why) if why else cancelled_outcome(user)
         finish(connection, [(record._replace(cancelled_by=user), outcome)])
     elif record and record.holder:
+        _note_aftermath(connection, [record.id] if record.has_children and not record.cancelled_by else [])
         connection.execute(update(execution).where(c.id == record.id).values(cancelled_by=record.cancelled_by or user))
         write_of(connection).news.stops.append(record.holder)
     return record.id if record else target
@@ -204,7 +232,7 @@ def retire_worker(connection: Connection, holder: str, reason: str, lost: bool, 
     With `heartbeat`, it does so only if that is still the last one. Returns whether it did.
     """
     lease.hold_off_scheduling(connection)
-    if not workers.remove(connection, holder, lost, heartbeat):
+    if (worker_id := workers.remove(connection, holder, lost, heartbeat)) is None:
         return False
     queue.take_back(connection, holder)
     held = {
@@ -218,7 +246,22 @@ def retire_worker(connection: Connection, holder: str, reason: str, lost: bool, 
         [(each, cancelled_outcome(each.cancelled_by) if each.cancelled_by else abandoned) for each in held.values()],
     )
     write_of(connection).news.stops.append(holder)
+    if gone := workers.name_if_gone(connection, worker_id):
+        _abandon_its_share(connection, *gone)
     return True
+
+
+def _abandon_its_share(connection: Connection, environment: int, name: str) -> None:
+    """An operation does not wait for a worker to come back."""
+    waiting = select(c.id, c.demand).where(
+        c.finished.is_(None), c.operation.is_not(None), c.environment_id == environment
+    )
+    ids = [number for number, demand in connection.execute(waiting) if demand_from(demand).on == name]
+    gone = Outcome(stopped="abandoned", error=f"Its worker, {name}, was gone before it started.")
+    finish(
+        connection,
+        [(each, gone) for each in lock(connection, ids) if each.status == "pending" and not each.reserved_for],
+    )
 
 
 def add_message(connection: Connection, target: int, text: str) -> None:

@@ -1,14 +1,15 @@
 """Workers and their incarnations."""
 
 import json
+import os
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, case, delete, func, insert, select, update
+from sqlalchemy import Connection, case, delete, exists, func, insert, select, update
 
 from attune.model import jsontext
-from attune.model.errors import NameTakenError
+from attune.model.errors import ForbiddenError, NameTakenError
 from attune.model.placement import Incarnation
 from attune.model.worker import Registration
 from attune.store import lease, queue
@@ -19,10 +20,13 @@ from attune.store.transaction import moment, write_of
 i, w = incarnation.c, worker.c
 _parsed = lru_cache(1024)(json.loads)
 _LOAD = select(func.count()).where(execution.c.holder == i.id).scalar_subquery()
+_child = execution.alias("child")
+_HAS_A_CHILD = exists().where(_child.c.parent == execution.c.id, _child.c.finished.is_(None))
+_LENT = select(func.count()).where(execution.c.holder == i.id, _HAS_A_CHILD).scalar_subquery()
 _INCARNATIONS = Prepared(
     select(
         *(i.id, i.worker_id, w.name, w.host, w.environment_id, i.temporary, i.exclusive, w.draining, i.stalled),
-        *(i.directory, i.slots, i.heartbeat_interval, i.last_heartbeat, _LOAD, i.runtimes, w.labels),
+        *(i.directory, i.slots, i.heartbeat_interval, i.last_heartbeat, _LOAD, _LENT, i.runtimes, w.labels),
     ).join_from(incarnation, worker)
 )
 
@@ -31,10 +35,18 @@ def incarnations(connection: Connection) -> list[Incarnation]:
     return [Incarnation(*row[:-2], *map(_parsed, row[-2:])) for row in _INCARNATIONS.rows(connection)]
 
 
-def register(connection: Connection, environment: int, registration: Registration) -> int:
-    """Returns the worker's ID. Doing it again for the same incarnation updates what that can do."""
+def register(connection: Connection, environment: int, registration: Registration, owner: str | None = None) -> int:
+    """Returns the worker's ID. Doing it again for the same incarnation updates what that can do.
+
+    `owner` is the user of a remote worker's token.
+    """
     lease.hold_off_scheduling(connection)
     name, holder = registration.name, registration.incarnation
+    if owner and (known := named(connection, environment, name)) and known.owner != owner:
+        raise ForbiddenError(
+            f"The name {name} belongs to a worker of {known.owner or 'the cluster itself'}. Choose another, or have an"
+            f" admin run `attune workers remove {name}`."
+        )
     rivals = [
         each
         for each in incarnations(connection)
@@ -44,21 +56,29 @@ def register(connection: Connection, environment: int, registration: Registratio
         detail = f"A worker named {name} is already running on {rivals[0].host}. Give this one another"
         detail += " worker.name, or start a server with --no-worker."
         raise NameTakenError(detail, rivals[0].last_heartbeat, rivals[0].directory)
-    worker_id = rivals[0].worker_id if rivals else _describe(connection, environment, registration)
+    worker_id = rivals[0].worker_id if rivals else _describe(connection, environment, registration, owner)
     queue.take_back(connection, holder)
-    connection.execute(delete(incarnation).where(i.id == holder))
+    key = connection.execute(delete(incarnation).where(i.id == holder).returning(i.token_key)).scalar()
     copied = ("temporary", "exclusive", "directory", "slots", "heartbeat_interval")
     connection.execute(
         insert(incarnation),
         {name: getattr(registration, name) for name in copied}
         | {"id": holder, "worker_id": worker_id, "runtimes": jsontext.dump(registration.runtimes)}
-        | {"last_heartbeat": moment(connection)},
+        | {"last_heartbeat": moment(connection), "token_key": key or os.urandom(32).hex()},
     )
     _derive(connection, worker_id)
     return worker_id
 
 
-def _describe(connection: Connection, environment: int, registration: Registration) -> int:
+def named(connection: Connection, environment: int, name: str) -> AnyRow | None:
+    return connection.execute(select(worker).filter_by(environment_id=environment, name=name)).first()
+
+
+def name_of(connection: Connection, holder: str) -> str | None:
+    return connection.execute(select(w.name).join_from(incarnation, worker).where(i.id == holder)).scalar()
+
+
+def _describe(connection: Connection, environment: int, registration: Registration, owner: str | None) -> int:
     capabilities = {"runtimes": registration.runtimes, "max_concurrent_tasks": registration.slots}
     details = {name: getattr(registration, name) for name in ("worker_type", "runtime_id", "host", "port")} | {
         "capabilities": jsontext.dump(capabilities | ({"exclusive": True} if registration.exclusive else {})),
@@ -66,7 +86,7 @@ def _describe(connection: Connection, environment: int, registration: Registrati
         "last_heartbeat": moment(connection),
     }
     identity = {"environment_id": environment, "name": registration.name}
-    fresh = identity | {"status": "active", "labels": "{}", "label_changes": "{}", "draining": False}
+    fresh = identity | {"status": "active", "labels": "{}", "label_changes": "{}", "draining": False, "owner": owner}
     worker_id: int = (
         connection.execute(update(worker).filter_by(**identity).returning(w.id), details).scalar()
         or connection.execute(insert(worker).returning(w.id), details | fresh).scalar_one()
@@ -118,11 +138,26 @@ def change(connection: Connection, worker_id: int, draining: bool | None, labels
         queue.take_back(connection, holder)
 
 
-def remove(connection: Connection, holder: str, lost: bool, heartbeat: str | None) -> bool:
+def remove(connection: Connection, holder: str, lost: bool, heartbeat: str | None) -> int | None:
+    """Gives the ID of its worker, if there was such an incarnation."""
     statement = delete(incarnation).where(i.id == holder).returning(i.worker_id, i.temporary)
     if row := connection.execute(statement.where(i.last_heartbeat == heartbeat) if heartbeat else statement).first():
         _derive(connection, row.worker_id, "lost" if lost and not row.temporary else "inactive")
-    return row is not None
+    return row.worker_id if row else None
+
+
+def name_if_gone(connection: Connection, worker_id: int) -> tuple[int, str] | None:
+    """With its environment, if no service runs under that name now."""
+    lives = exists().where(i.worker_id == w.id, ~i.temporary)
+    return connection.execute(select(w.environment_id, w.name).where(w.id == worker_id, ~lives)).tuples().first()
+
+
+def forget(connection: Connection, worker_id: int) -> bool:
+    """Unless it runs."""
+    lease.hold_off_scheduling(connection)
+    return bool(
+        connection.execute(delete(worker).where(w.id == worker_id, ~exists().where(i.worker_id == w.id))).rowcount
+    )
 
 
 def of_environment(connection: Connection, environment: int) -> Sequence[AnyRow]:

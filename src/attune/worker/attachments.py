@@ -47,7 +47,7 @@ def collect(files_dir: str, folder: str, limits: Limits, protection: Protection)
             while stored.partition("/")[0] in taken:
                 stored = f"attached-{stored}"
             found.notes.append(f"{name} was attached as {stored}, since its name is taken.")
-        if size <= limits.file_size and masker.size and _holds_secret(f"{files_dir}/{name}", size, masker):
+        if size <= limits.file_size and protection.has_secrets and _holds_secret(f"{files_dir}/{name}", size, masker):
             found.notes.append(f"The file {stored} holds a secret. Attached files are never altered, so it still does.")
         _keep(f"{files_dir}/{name}", size, stored, path := f"{folder}/{stored}", protection)
         if size <= limits.file_size:

@@ -24,6 +24,7 @@ def prepare(
     env = {
         **action.env,
         **assignment.grant.variables,
+        **assignment.access,
         "ATTUNE_EXECUTION_ID": str(assignment.id),
         "ATTUNE_EXECUTION_UUID": assignment.uuid,
         "ATTUNE_USER": assignment.user,

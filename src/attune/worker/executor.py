@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +62,10 @@ class Executor:
         settings = equipment.settings
         folder = spool.folder_of(settings.artifacts_dir, settings.worker.name, assignment.id)
         self._protection = Protection.of(assignment)
-        self._artifacts = ArtifactManager(assignment, folder, equipment.link, settings.limits, self._protection)
+        limits = (
+            replace(settings.limits, file_size=assignment.largest_file) if assignment.largest_file else settings.limits
+        )
+        self._artifacts = ArtifactManager(assignment, folder, equipment.link, limits, self._protection)
         self._workspace: Workspace | None = None
         self._running: asyncio.Task[ExecutionResult] | None = None
         self._stop: Outcome | None = None
@@ -106,7 +109,9 @@ class Executor:
         return await self._execute_in_time(runtime, prepared)
 
     async def _consult_datastore(self, request: Any) -> Any:
-        return await patiently("A call to the datastore", lambda: self._equipment.link.datastore(request))
+        return await patiently(
+            "A call to the datastore", lambda: self._equipment.link.datastore(self._assignment.id, request)
+        )
 
     def stop(self, reason: Outcome) -> None:
         """The first reason stands. If the action has already ended by itself, none does."""

@@ -27,7 +27,7 @@ class Link(Protocol):
 
     async def pack(self, digest: str) -> bytes: ...
 
-    async def datastore(self, request: Any) -> Any:
+    async def datastore(self, execution_id: int, request: Any) -> Any:
         """Passes on a request of a running action's, and gives the answer."""
 
     async def withdraw(self) -> None:

@@ -96,5 +96,5 @@ class Presence:
 
 def _holds_its_lock(directory: str) -> bool:
     with suppress(OSError):
-        return home.is_locked(Path(directory, LOCK_FILE))
+        return bool(directory) and home.is_locked(Path(directory, LOCK_FILE))
     return False

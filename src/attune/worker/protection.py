@@ -19,12 +19,14 @@ class Protection:
     masker: Masker
     key: DataKey | None = None
     warnings: tuple[str, ...] = ()
+    has_secrets: bool = False
+    """Besides its token, which is of no use by the time that a file is stored."""
 
     @classmethod
     def of(cls, assignment: Assignment) -> Self:
         fields = assignment.secret_fields
         own = Finder(text for value in fields.values() for text in _texts(value))
-        finders = shared_finder(assignment.grant.values), own
+        finders = shared_finder(assignment.grant.values, assignment.token_part), own
         warnings = [too_short_warning(name) for name, value in fields.items() if _is_too_short(value)]
         if any(finder.size > MOST_SPELLED_OUT for finder in finders):
             warnings.append(
@@ -32,7 +34,9 @@ class Protection:
                 " not in other spellings."
             )
         key = DataKey(assignment.uuid, assignment.data_key) if assignment.data_key else None
-        return cls(Masker(*finders), key, (*assignment.grant.warnings, *warnings))
+        return cls(
+            Masker(*finders), key, (*assignment.grant.warnings, *warnings), bool(fields or assignment.grant.values)
+        )
 
     def sealed(self, kind: str, text: str) -> str:
         return self.key.seal_text(kind, text) if self.key else text

@@ -13,7 +13,7 @@ from attune.packs.contents import Contents
 from attune.packs.dependencies import Lists
 from attune.packs.native import preload_in
 from attune.packs.stackstorm.lending import lent_to
-from attune.packs.stackstorm.runners import LACKING, OLD_NAMES, RUNNERS, Runner
+from attune.packs.stackstorm.runners import CODE_PARAMETERS, LACKING, OLD_NAMES, RUNNERS, Runner
 
 _CONFIG_SCHEMA = "config.schema.yaml"
 _NO_ACTIONS = ("actions/config.yaml", "actions/config.yml")
@@ -88,6 +88,7 @@ class _Reader:
             entry_point=script,
             parameters=schema,
             templated=True,
+            code_parameters=[name for name in CODE_PARAMETERS if name in runner.parameters],
             timeout=_HTTP_TIMEOUT if runner.convention == "http_request" else None,
             timeout_parameter="timeout" if runner.parameters else None,
             output_format="text",

@@ -74,6 +74,7 @@ RUNNERS = {
     "http-request": Runner("python", "http_request", _HTTP, lent=("requests",)),
     "noop": Runner("python", "noop", {}),
 }
+CODE_PARAMETERS = ("cmd", "env", "cwd", "sudo", "dir", "kwarg_op")
 OLD_NAMES = {
     "run-python": "python-script",
     "run-local": "local-shell-cmd",

@@ -81,6 +81,8 @@ class Defaults:
         self.values = dict(accepted)
         self.secret: set[str] = set()
         """The names of those that were made from a secret."""
+        self.made_from: dict[str, set[str]] = {}
+        """For each default that is a template, all the names that went into it."""
         self._action = action
         self._declared: dict[str, Schema] = action.parameters["properties"]
         self._sources = sources
@@ -114,6 +116,7 @@ class Defaults:
         owner, config = self._under_way[-1], _Config(self._config()[0] if "config_context" in parsed[1] else {})
         scope = {name: self._value(name) for name in names if name in self._declared}
         is_secret = any(name in self.secret or (scope[name] is not None and self._is_secret(name)) for name in scope)
+        self.made_from.setdefault(owner, set()).update(names, *(self.made_from.get(name, ()) for name in names))
         self._sources.gave_secret = False
         try:
             if may_keep_type and (only := _ONE_NAME.fullmatch(text)) and only[1] in scope:

@@ -1,0 +1,71 @@
+"""What remote workers call. It is theirs alone, and may change between releases. `life` names one run of a worker."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Response
+
+from attune.api import shapes
+from attune.api.plumbing import Access, RemoteWorker, described, reply
+from attune.links import letters
+from attune.links.gateway import Gateway
+from attune.model.errors import TooLargeError
+from attune.model.execution import SEGMENT_SIZE
+
+router = APIRouter(prefix="/link/{life}", tags=["link"])
+
+_BINARY = "application/octet-stream"
+
+
+def _gateway(access: Access) -> Gateway:
+    gateway: Gateway = access.request.app.state.gateway
+    return gateway
+
+
+@router.put("", **described(shapes.MAPPING, takes=letters.REGISTRATION))
+async def register(access: RemoteWorker, life: str) -> Response:
+    return reply(await _gateway(access).register(access.caller, life, await access.checked_json(letters.REGISTRATION)))
+
+
+@router.post("/heartbeat", **described(shapes.having(known=shapes.FLAG)))
+async def heartbeat(access: RemoteWorker, life: str) -> Response:
+    return reply({"known": await _gateway(access).heartbeat(access.caller, life)})
+
+
+@router.post("/work", **described(shapes.MAPPING, takes=letters.POLL))
+async def take_work(access: RemoteWorker, life: str) -> Response:
+    return reply(await _gateway(access).poll(access.caller, life, await access.checked_json(letters.POLL)))
+
+
+@router.get("/running", **described(shapes.having(running=shapes.MAPPING)))
+async def running(access: RemoteWorker, life: str) -> Response:
+    return reply({"running": await _gateway(access).running(access.caller, life)})
+
+
+@router.post("/reports", **described(shapes.having(ours=shapes.FLAG), takes=shapes.BYTES, takes_as=_BINARY))
+async def report(access: RemoteWorker, life: str) -> Response:
+    # A result is escaped twice on its way, and may be sealed.
+    most = 10 * access.service.limits.result_size + 8 * SEGMENT_SIZE
+    data = await access.body(most, TooLargeError("The report is larger than this server's limits.result_size allows."))
+    return reply({"ours": await _gateway(access).report(access.caller, life, letters.report_from_bytes(data))})
+
+
+@router.get("/packs/{digest}", **described(shapes.BYTES, gives_as=_BINARY))
+async def fetch_pack(access: RemoteWorker, life: str, digest: str) -> Response:
+    return Response(await _gateway(access).pack(access.caller, life, digest), media_type=_BINARY)
+
+
+@router.post("/datastore/{execution}", **described(shapes.having(answer={}), takes=shapes.MAPPING))
+async def consult(access: RemoteWorker, life: str, execution: Annotated[int, Path(ge=1, lt=1 << 63)]) -> Response:
+    return reply({"answer": await _gateway(access).datastore(access.caller, life, execution, await access.json())})
+
+
+@router.post("/withdraw", **described(shapes.MAPPING))
+async def withdraw(access: RemoteWorker, life: str) -> Response:
+    await _gateway(access).withdraw(access.caller, life)
+    return reply({})
+
+
+@router.post("/leave", **described(shapes.MAPPING, takes=letters.LEAVING))
+async def leave(access: RemoteWorker, life: str) -> Response:
+    await _gateway(access).retire(access.caller, life, (await access.checked_json(letters.LEAVING))["lost"])
+    return reply({})

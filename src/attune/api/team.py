@@ -1,0 +1,55 @@
+"""Tokens, environments and the audit trail."""
+
+from fastapi import APIRouter, Response
+
+from attune.api import shapes
+from attune.api.plumbing import Admin, Anyone, Cursor, HomeOwner, Limit, Viewer, described, reply, reply_list
+from attune.service.environments import NEW_ENVIRONMENT
+from attune.service.tokens import NEW_TOKEN
+
+router = APIRouter()
+
+
+@router.get("/whoami", **described(shapes.CALLER))
+async def whoami(access: Anyone) -> Response:
+    caller = access.caller
+    facts = {name: getattr(caller, name) for name in ("user", "role", "allow", "grants", "parent")}
+    return reply(facts | {"environment": caller.environment.name})
+
+
+@router.get("/tokens", **described(shapes.listing(shapes.TOKEN)))
+async def list_tokens(access: Admin) -> Response:
+    return reply_list(await access.service.tokens.listed(access.caller))
+
+
+@router.post("/tokens", **described({"allOf": [shapes.TOKEN, shapes.having(token=shapes.TEXT)]}, 201, NEW_TOKEN))
+async def create_token(access: Admin) -> Response:
+    """For the caller's environment. Only this reply has the token itself."""
+    created = reply(await access.service.tokens.create(access.caller, await access.json()), 201)
+    created.headers["Cache-Control"] = "no-store"
+    return created
+
+
+@router.delete("/tokens/{key}", **described(shapes.TOKEN))
+async def revoke_token(access: Admin, key: str) -> Response:
+    """By its `id`."""
+    return reply(await access.service.tokens.revoke(access.caller, key))
+
+
+@router.get("/environments", **described(shapes.listing(shapes.ENVIRONMENT)))
+async def list_environments(access: Viewer) -> Response:
+    """Those that the token is for."""
+    return reply_list(await access.service.environments.listed(access.caller))
+
+
+@router.post("/environments", **described(shapes.ENVIRONMENT, 201, NEW_ENVIRONMENT))
+async def create_environment(access: HomeOwner) -> Response:
+    return reply(await access.service.environments.create(access.caller, await access.json()), 201)
+
+
+@router.get("/audit", **described(shapes.listing(shapes.CHANGE)))
+async def audit_trail(access: Admin, user: str | None = None, limit: Limit = 50, cursor: Cursor = None) -> Response:
+    """Newest first."""
+    access.refuse_other_queries({"user", "limit", "cursor"}, "filter")
+    found = await access.service.audit_trail(access.caller, user, cursor, limit + 1)
+    return reply_list(found[:limit], found[limit - 1]["id"] if found[limit:] else None)

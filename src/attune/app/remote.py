@@ -1,0 +1,89 @@
+"""The parts of a worker that reaches only a server: no database, no broker and no key."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+import httpx2
+
+from attune import home, shelf, spool
+from attune.client.connection import client_options
+from attune.config import Settings
+from attune.guest.removal import remove_tree
+from attune.isolation.strays import INCARNATION_VARIABLE, kill_strays
+from attune.links.remote import RemoteLink
+from attune.model.errors import RefusedError, UnreachableError
+from attune.model.loops import Tasks, background_tasks, outlasting_outages, patiently
+from attune.model.worker import LOCK_FILE, WORKERS_FOLDER
+from attune.worker import parcels
+from attune.worker.service import Worker
+
+_UPKEEP_SECONDS = 3600
+_DAY = 86400
+
+
+@asynccontextmanager
+async def assemble(
+    settings: Settings, url: str, token: str, environment: str | None
+) -> AsyncIterator["RemoteAssembly"]:
+    if not token.strip():
+        raise RefusedError(
+            "A remote worker needs a token in ATTUNE_TOKEN. `attune token create --role worker` makes one."
+        )
+    authority = settings.path_of(settings.client.ca_file)
+    access = {"ATTUNE_URL": url} | ({"ATTUNE__CLIENT__CA_FILE": str(authority)} if authority else {})
+    # Heartbeats must never wait behind uploads for a connection.
+    limits = httpx2.Limits(max_connections=None, keepalive_expiry=60)
+    async with httpx2.AsyncClient(**client_options(url, token, environment, authority), limits=limits) as http:
+        link = RemoteLink(http, access, settings.artifacts.encrypt, settings.worker.heartbeat_interval)
+        async with background_tasks() as tasks:
+            yield RemoteAssembly(settings, link, tasks)
+
+
+class RemoteAssembly:
+    def __init__(self, settings: Settings, link: RemoteLink, tasks: Tasks) -> None:
+        self.tasks = tasks
+        self.worker = Worker(settings, link, temporary=False)
+        self._settings = settings
+        self._link = link
+        self._started = False
+
+    async def check_readiness(self) -> None:
+        if not self._started:
+            raise UnreachableError("It is starting, or shutting down.")
+        await self._link.running()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        for folder in (self._settings.home / WORKERS_FOLDER).glob("[!.]*"):
+            if not home.is_locked(folder / LOCK_FILE):
+                await patiently("Delivering what an earlier run left", partial(self._bury, folder))
+        async with self.worker.running():
+            self._started = True
+            yield
+            self._started = False
+
+    async def keep_up(self) -> None:
+        settings = self._settings
+        while True:
+            unused = time.time() - settings.worker.dependency_retention_days * _DAY
+            await asyncio.to_thread(shelf.prune, settings.dependencies_dir, unused)
+            with outlasting_outages("Deleting old artifacts"):
+                old, running = time.time() - settings.artifacts.retention_days * _DAY, await self._link.running()
+                await asyncio.to_thread(
+                    spool.remove_older, settings.artifacts_dir, [settings.worker.name], old, running
+                )
+            await asyncio.sleep(_UPKEEP_SECONDS)
+
+    async def _bury(self, folder: Path) -> None:
+        """Only this machine can know that an earlier life has ended. Its name is free at once."""
+        await asyncio.to_thread(kill_strays, INCARNATION_VARIABLE, folder.name)
+        link = self._link.for_life(folder.name)
+        # First, since a refusal of the token must end the start, and not be waited out.
+        await link.running()
+        await parcels.deliver_all(folder, link.report)
+        await link.deregister(lost=True)
+        await asyncio.to_thread(remove_tree, folder)

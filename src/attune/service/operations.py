@@ -1,0 +1,181 @@
+"""One request on every worker that matches it. Operations come back as JSON text, as records do."""
+
+import asyncio
+import json
+import time
+import uuid
+from collections import Counter
+from typing import Any
+
+from sqlalchemy import Connection
+
+from attune import bus
+from attune.model import jsontext
+from attune.model.action import Action
+from attune.model.caller import Caller
+from attune.model.errors import NotFoundError, RefusedError, shorten
+from attune.model.execution import UNFINISHED, Outcome
+from attune.model.placement import labels_text
+from attune.model.schema import Checker, closed
+from attune.service import records
+from attune.service.admission import Admission
+from attune.service.executions import TICK_SECONDS, Executions, Prepared
+from attune.service.submission import REQUEST
+from attune.service.vault import Vault
+from attune.store import executions, lease, operations, transitions, workers
+from attune.store.database import Database
+from attune.store.tables import AnyRow
+from attune.store.transaction import moment
+
+_COUNT = {"type": ["integer", "null"], "minimum": 1, "maximum": 1_000_000}
+_TERMS = {
+    "parallel": _COUNT | {"description": "How many may run at once. Default: all."},
+    "max_failures": _COUNT | {"description": "Once so many have failed, the rest are cancelled."},
+}
+NEW_OPERATION = closed(
+    {name: part for name, part in REQUEST["properties"].items() if name not in ("on", "prefer")} | _TERMS, ["action"]
+)
+_PACE_SECONDS = 0.05
+
+
+class Operations:
+    def __init__(self, database: Database, wakeups: bus.Bus, of_executions: Executions, vault: Vault) -> None:
+        self._database = database
+        self._bus = wakeups
+        self._executions = of_executions
+        self._admission = Admission(vault)
+        self._vault = vault
+
+    async def start(self, caller: Caller, request: Any, wait: float = 0) -> str:
+        if not isinstance(request, dict):
+            raise RefusedError('A request must be a JSON object, such as {"action": "core.noop"}.')
+        jsontext.refuse_lone_surrogates(terms := {name: request.pop(name, None) for name in _TERMS}, "The request")
+        Checker(closed(_TERMS), "field").check(terms, "The request")
+        if request.get("on") or request.get("prefer"):
+            raise RefusedError(
+                "An operation runs on every worker that has its labels, so it takes no `on` or `prefer`."
+            )
+        prepared = await self._executions.prepare(caller, request)
+        return await self.get(caller, await self._database.write(self._create, caller, prepared, terms), wait)
+
+    async def rerun(self, caller: Caller, key: str, wait: float = 0) -> str:
+        """On the workers that match now."""
+        earlier, found = await self._database.read(self._read, caller, key)
+        _, prepared = await self._executions.prepare_again(caller, str(found.rows[0].id), on=None)
+        terms = {name: getattr(earlier, name) for name in _TERMS}
+        return await self.get(caller, await self._database.write(self._create, caller, prepared, terms), wait)
+
+    async def get(self, caller: Caller, key: str, wait: float = 0) -> str:
+        """With `wait`, answers as soon as all of it has finished, or as it stands after that many seconds."""
+        until = time.monotonic() + wait
+        with self._bus.listen(bus.ENDINGS) as bell:
+            while (left := until - time.monotonic()) > 0 and not self._bus.closing:
+                if await self._database.read(self._status, caller, key) != "running":
+                    break
+                await bell.wait(min(left, TICK_SECONDS))
+                await asyncio.sleep(_PACE_SECONDS)
+        row, found = await self._database.read(self._read, caller, key)
+        counts = Counter(each.status for each in found.rows)
+        members = ",".join(records.render_all(found, caller.environment))
+        return f'{jsontext.dump(_shown(row, counts))[:-1]},"executions":[{members}]}}'
+
+    async def listed(self, caller: Caller, before: str | None, count: int) -> list[dict[str, Any]]:
+        """Newest first, and without their records."""
+
+        def newest(connection: Connection) -> list[dict[str, Any]]:
+            rows = operations.newest(
+                connection, caller.environment.id, caller.allowed, caller.parent, before or "~", count
+            )
+            return [_shown(row, operations.counts(connection, row.uuid)) for row in rows]
+
+        return await self._database.read(newest)
+
+    async def cancel(self, caller: Caller, key: str, wait: float = 0) -> str:
+        row = await self._database.read(_visible, caller, key)
+        await self._database.write(operations.cancel, row.uuid, caller.user)
+        return await self.get(caller, key, wait)
+
+    def _create(self, connection: Connection, caller: Caller, prepared: Prepared, terms: dict[str, Any]) -> str:
+        # No worker can be given up between our seeing it and its share being there to abandon.
+        lease.hold_off_scheduling(connection)
+        key, action = str(uuid.uuid4()), prepared.submission.action
+        if earlier := self._admission.earlier_operation(connection, prepared.row(), terms):
+            return earlier
+        targets = self._targets(connection, caller, action, action.labels | (prepared.request.get("labels") or {}))
+        rows = [prepared.row(on=name, taker=taker, idempotency_key=None) for name, (taker, _) in targets.items()]
+        rows[0]["idempotency_key"] = prepared.row()["idempotency_key"]
+        (admitted,) = self._admission.admit(
+            connection, [[row | {"operation": key, "lane": None, "not_before": operations.HELD} for row in rows]]
+        )
+        about = {
+            "environment_id": caller.environment.id,
+            "action": action.ref,
+            "user": caller.user,
+            "parent": caller.parent,
+        }
+        operations.add(connection, about | terms | {"uuid": key, "invoked": moment(connection)})
+        doomed = {
+            each.id: fate for each, (_, fate) in zip(admitted, targets.values(), strict=True) if fate and each.is_fresh
+        }
+        transitions.finish(connection, [(each, doomed[each.id]) for each in transitions.lock(connection, list(doomed))])
+        operations.advance(connection, key)
+        return key
+
+    def _targets(
+        self, connection: Connection, caller: Caller, action: Action, labels: dict[str, str]
+    ) -> dict[str, tuple[str | None, Outcome | None]]:
+        """By name: the temporary worker that is to take it, and how it ends if it cannot start."""
+        residents = {each.worker_id for each in workers.incarnations(connection) if not each.temporary}
+        own, targets = self._executions.reservation, dict[str, tuple[str | None, Outcome | None]]()
+        for row in workers.of_environment(connection, caller.environment.id):
+            abilities, taker, fate = json.loads(row.capabilities), None, None
+            if (
+                row.draining
+                or not labels.items() <= json.loads(row.labels).items()
+                or (abilities.get("exclusive") and not labels)
+            ):
+                continue
+            if row.id not in residents and own and own.name == row.name:
+                taker = own.incarnation
+            elif row.status == "lost":
+                fate = Outcome(stopped="abandoned", error=f"Its worker, {row.name}, is lost.")
+            elif row.id not in residents:
+                continue
+            if not fate and action.runner_type not in abilities["runtimes"]:
+                fate = Outcome(error=f"Its worker, {row.name}, has no {action.runner_type}.", error_kind="setup")
+            targets[row.name] = taker, fate
+        if not targets:
+            having = f" has {labels_text(labels)} and" if labels else ""
+            raise RefusedError(f"No worker{having} is taking work. `attune workers list` shows them.", 409)
+        return targets
+
+    def _status(self, connection: Connection, caller: Caller, key: str) -> str:
+        row = _visible(connection, caller, key)
+        return _status_of(row, operations.counts(connection, row.uuid))
+
+    def _read(self, connection: Connection, caller: Caller, key: str) -> tuple[AnyRow, executions.Found]:
+        row = _visible(connection, caller, key)
+        found = executions.of_operation(connection, caller.environment.id, row.uuid)
+        if not found.rows:
+            raise NotFoundError(f"The records of the operation {row.uuid} have been pruned.")
+        return row, self._vault.with_data_keys(connection, found)
+
+
+def _visible(connection: Connection, caller: Caller, key: str) -> AnyRow:
+    row = operations.one(connection, caller.environment.id, key.lower())
+    if row is None or not caller.sees(0, row.action, row.parent):
+        raise NotFoundError(f"There is no operation {shorten(key)!r}.")
+    return row
+
+
+def _status_of(row: AnyRow, counts: dict[str, int]) -> str:
+    if counts.keys() & set(UNFINISHED):
+        return "running"
+    return "succeeded" if counts.keys() == {"succeeded"} else "cancelled" if row.cancelled_by else "failed"
+
+
+def _shown(row: AnyRow, counts: dict[str, int]) -> dict[str, Any]:
+    plain = {
+        name: getattr(row, name) for name in ("uuid", "action", "user", "invoked", "parent", "cancelled_by", *_TERMS)
+    }
+    return plain | {"status": _status_of(row, counts), "counts": counts}

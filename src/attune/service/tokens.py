@@ -1,0 +1,147 @@
+"""Makes and revokes tokens, and says whose one is."""
+
+import hmac
+import json
+import os
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Any
+
+from sqlalchemy import Connection
+
+from attune.model import jsontext
+from attune.model.caller import GRANTS, ROLES, Caller
+from attune.model.clock import now, timestamp
+from attune.model.errors import NotFoundError, RefusedError, UnauthorisedError, shorten
+from attune.model.schema import Checker, closed
+from attune.secrets import action_tokens
+from attune.service.environments import Environments
+from attune.store import audit, tokens
+from attune.store.database import Database
+from attune.store.tables import AnyRow
+
+_USER = {
+    "pattern": "^[^\\x00-\\x20\\x7f]([^\\x00-\\x1f\\x7f]{0,98}[^\\x00-\\x20\\x7f])?$",
+    "description": "a name on one line.",
+}
+_PATTERN = {
+    "pattern": "^([\\w*?-]+\\.[\\w.*?-]+|\\*)$",
+    "description": "pack.action, where * and ? stand for any text and any letter.",
+}
+NEW_TOKEN = closed(
+    {
+        "user": {"type": "string"} | _USER,
+        "role": {"type": "string", "enum": list(ROLES)},
+        "allow": {"type": ["array", "null"], "maxItems": 100, "items": {"type": "string", "maxLength": 300} | _PATTERN},
+        "grants": {"type": ["array", "null"], "items": {"type": "string", "enum": list(GRANTS)}},
+        "expires": {"type": ["string", "null"], "description": "An RFC 3339 time."},
+    },
+    required=["user", "role"],
+)
+_UNKNOWN = "The token is not this server's, or has been revoked. Set ATTUNE_TOKEN to one that is."
+
+
+class Tokens:
+    def __init__(self, database: Database, environments: Environments) -> None:
+        self._database = database
+        self._environments = environments
+
+    async def create(self, caller: Caller, request: Any) -> dict[str, Any]:
+        """The one time that the token itself is given."""
+        jsontext.refuse_lone_surrogates(request, "The request")
+        Checker(NEW_TOKEN, "field").check(request, "The token")
+        role, allow, grants = request["role"], request.get("allow") or [], sorted(set(request.get("grants") or []))
+        if allow and role not in ("viewer", "operator"):
+            raise RefusedError(
+                f"Only a viewer or an operator can be confined to some actions, and not the role {role}."
+            )
+        if grants and role != "operator":
+            raise RefusedError(f"Only an operator can be given grants, and not the role {role}.")
+        if allow and "install" in grants:
+            raise RefusedError("Whoever installs packs decides what every action does, so that cannot be confined.")
+        token, terms = f"attune_{os.urandom(24).hex()}", {"role": role, "expires": _expiry(request.get("expires"))}
+        columns = terms | {"allow": jsontext.dump(allow), "grants": jsontext.dump(grants), "user": request["user"]}
+        columns |= {"environment_id": caller.environment.id, "hash": _hash(token), "created_by": caller.user}
+
+        def add(connection: Connection) -> AnyRow:
+            row = tokens.add(connection, columns | {"created": timestamp(now())})
+            audit.note(connection, caller, "token.create", row.user, id=row.id, allow=allow, grants=grants, **terms)
+            return row
+
+        return {"token": token} | _shown(await self._database.write(add), caller)
+
+    async def listed(self, caller: Caller) -> list[dict[str, Any]]:
+        return [_shown(row, caller) for row in await self._database.read(tokens.of_environment, caller.environment.id)]
+
+    async def revoke(self, caller: Caller, key: str) -> dict[str, Any]:
+        def remove(connection: Connection) -> AnyRow:
+            is_number = key.isascii() and key.isdigit() and len(key) < 10
+            if not (row := tokens.remove(connection, caller.environment.id, int(key)) if is_number else None):
+                # It may be the token itself, so it is not quoted.
+                raise NotFoundError("There is no token with that ID. `attune token list` shows them.")
+            audit.note(connection, caller, "token.revoke", row.user, id=row.id, role=row.role)
+            return row
+
+        return _shown(await self._database.write(remove), caller)
+
+    async def caller_of(self, token: str) -> Caller:
+        stored = _living(await self._database.glance(tokens.with_hash, _hash(token)))
+        environment = await self._environments.numbered(stored.environment_id)
+        allow, grants = tuple(json.loads(stored.allow)), tuple(json.loads(stored.grants))
+        return Caller(stored.user, environment, stored.role, allow, grants, stored.id)
+
+    async def action_with(self, token: str, number: int) -> Caller:
+        """It can run what its user can, and administer nothing."""
+        row = await self._database.glance(tokens.running, number)
+        if row is None or not hmac.compare_digest(token, action_tokens.token_for(row.token_key, number)):
+            raise UnauthorisedError("This is the token of an action that is not running.")
+        token_id, depth = json.loads(row.authority or "[null, 0]")
+        allow, may_run_code = (), True
+        if token_id is not None:
+            users = _living(await self._database.glance(tokens.with_id, token_id))
+            allow, may_run_code = (
+                tuple(json.loads(users.allow)),
+                users.role == "admin" or "code" in json.loads(users.grants),
+            )
+        environment = await self._environments.numbered(row.environment_id)
+        return Caller(row.user, environment, "operator", allow, ("code",) * may_run_code, token_id, number, depth + 1)
+
+
+def authority_of(caller: Caller) -> str | None:
+    """What `action_with` needs to know of an execution's caller."""
+    return jsontext.dump([caller.token_id, caller.depth]) if caller.token_id or caller.depth else None
+
+
+def _hash(token: str) -> str:
+    """A token is random and long, so a slow hash would add nothing."""
+    return sha256(token.encode()).hexdigest()
+
+
+def _living(stored: tokens.Stored | None) -> tokens.Stored:
+    if stored is None:
+        raise UnauthorisedError(_UNKNOWN)
+    if stored.expires and stored.expires <= timestamp(now()):
+        raise UnauthorisedError(f"The token expired at {stored.expires[:19]}Z. Ask an admin for a new one.")
+    return stored
+
+
+def _expiry(text: str | None) -> str | None:
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise RefusedError(f"expires cannot be {shorten(text)!r}. Give a time such as 2027-06-30T12:00:00Z.") from None
+    if moment <= now():
+        raise RefusedError(f"The token would have expired already, at {moment:%Y-%m-%d %H:%M:%S} UTC.")
+    return timestamp(moment)
+
+
+def _shown(row: AnyRow, caller: Caller) -> dict[str, Any]:
+    plain = {name: getattr(row, name) for name in ("id", "user", "role", "created", "created_by", "expires")}
+    return plain | {
+        "environment": caller.environment.name,
+        "allow": json.loads(row.allow),
+        "grants": json.loads(row.grants),
+    }
