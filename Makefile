@@ -9,8 +9,9 @@ demo: .venv/.installed
 cluster: .venv/.installed servers
 	@PYTHONPATH=tests exec $(BIN)/python scripts/cluster.py
 
-test: .venv/.installed .venv/.developing servers
+test: .venv/.installed .venv/.developing .tools/schemathesis/.installed servers
 	@scripts/system-packages node:nodejs npm:npm git:git openssl:openssl
+	@scripts/s3-server
 	$(BIN)/pytest -n auto
 
 chaos: .venv/.installed .venv/.developing servers
@@ -22,7 +23,7 @@ lint: .venv/.installed .venv/.developing
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-BENCHMARKS ?= throughput cold_start masking secrets_in_scope preload cluster_rate deep_queue idle_worker
+BENCHMARKS ?= throughput cold_start masking secrets_in_scope preload cluster_rate deep_queue idle_worker fleet
 
 bench: .venv/.installed .tools/peers/.installed servers
 	@status=0; for name in $(BENCHMARKS); do \
@@ -51,8 +52,12 @@ $(BIN)/pip:
 	@$(BIN)/pip install -q --disable-pip-version-check -r requirements-dev.txt
 	@touch $@
 
-.tools/peers/.installed: benchmarks/peers/requirements.txt | .venv/.developing
-	@echo "Installing the peers into .tools/peers"
-	@$(BIN)/uv venv -q --clear --python $(BIN)/python .tools/peers
-	@$(BIN)/pip --python .tools/peers/bin/python install -q --disable-pip-version-check -r $<
+.tools/peers/.installed: benchmarks/peers/requirements.txt
+# It needs an older jsonschema-rs than we do.
+.tools/schemathesis/.installed: tests/schemathesis-requirements.txt
+
+.tools/peers/.installed .tools/schemathesis/.installed: | .venv/.developing
+	@echo "Installing $^ into $(@D)"
+	@$(BIN)/uv venv -q --clear --python $(BIN)/python $(@D)
+	@$(BIN)/pip --python $(@D)/bin/python install -q --disable-pip-version-check -r $^
 	@touch $@

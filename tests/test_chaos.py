@@ -2,15 +2,18 @@
 
 from dataclasses import replace
 
+import pytest
+
 from chaos.checker import violations
-from chaos.run import FAULTS, FaultRun
+from chaos.run import FAULTS, REMOTE_FAULTS, FaultRun
 
 
-def test_the_guarantees_hold_through_each_kind_of_fault(tmp_path, postgres, rabbitmq):
-    run = FaultRun(tmp_path, postgres, rabbitmq)
-    evidence = run.run(seed=1, executions=320, faults=len(FAULTS))
+@pytest.mark.parametrize("faults", [FAULTS, REMOTE_FAULTS], ids=["direct", "remote"])
+def test_the_guarantees_hold_through_each_kind_of_fault(tmp_path, postgres, rabbitmq, faults):
+    run = FaultRun(tmp_path, postgres, rabbitmq, remote=faults is REMOTE_FAULTS)
+    evidence = run.run(seed=1, executions=320, faults=len(faults))
     assert violations(evidence) == {}
-    assert run.landed.total() >= len(FAULTS) - 2
+    assert run.landed.total() >= len(faults) - 2
 
     good = next(each for each in evidence.records if each["status"] == "succeeded" and not each["retry_of"])
     uuid, others = good["uuid"], [each for each in evidence.records if each is not good]

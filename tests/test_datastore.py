@@ -64,3 +64,11 @@ def test_the_commands_set_show_expire_and_delete(server):
     assert "where `ps` can't see" in machine.refusal("datastore", "set", "k", "value", "--encrypt")
     assert machine.json("datastore", "set", "brief", "x", "--ttl", 0.05)["expires"]
     until(lambda: not server.call("GET", "/datastore", prefix="brief")["items"])
+
+
+def test_what_an_action_has_just_encrypted_is_masked_in_its_own_output(server):
+    body = (
+        "made = os.urandom(8).hex()\nself.action_service.set_value('new', made, encrypt=True)\nprint(made)\nreturn made"
+    )
+    record = packs.run(server, python_script(body), "a")
+    assert (record["result"], server.file(record)) == ("********", b"********\n")

@@ -138,7 +138,9 @@ def test_the_users_pip_settings_give_the_index_its_password_and_its_certificate(
 def test_requirements_replaces_a_packs_list(machine, index):
     for name, text in needing("missing").items():
         machine.write(f"demo/{name}", text)
-    machine.cli("pack", "install", "demo", "--requirements", machine.write("mine.txt", "tiny==1.0"))
+    machine.write("lists/base.txt", "tiny==1.0")
+    machine.write("demo/base.txt", "tiny==2.0")
+    machine.cli("pack", "install", "demo", "--requirements", machine.write("lists/mine.txt", "-r base.txt"))
     assert machine.json("run", "demo.a")["result"] == "1.0"
     assert "nowhere.txt" in machine.refusal("pack", "install", "demo", "--requirements", "nowhere.txt")
 
@@ -220,6 +222,8 @@ def test_a_preload_that_goes_wrong_fails_the_execution_by_name(machine, module, 
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
+        ({"requirements.txt": "-r ../common.txt"}, "which is not in the pack"),
+        ({"pack.yaml": "ref: demo\nlabel: Mine"}, "there is no key 'label'"),
         ({"pyproject.toml": "[project"}, "demo/pyproject.toml is not valid TOML"),
         ({"package.json": "{,}", "actions/b.js": ""}, "demo/package.json is not valid JSON"),
         ({"actions/b.py": "# /// script\n# dependencies = []\n"}, "end with `# ///`"),
@@ -231,3 +235,35 @@ def test_a_preload_that_goes_wrong_fails_the_execution_by_name(machine, module, 
 def test_a_list_that_cannot_be_read_is_refused_by_name(files, cause):
     with pytest.raises(RefusedError, match=cause):
         packs.read({"pack.yaml": "ref: demo", "actions/a.py": ""} | files)
+
+
+def test_a_list_that_names_its_index_is_served_by_no_other_and_the_workers_login_stays_its_own(machine, index):
+    with web.serving(own := web.Index()) as url:
+        machine.env["PIP_INDEX_URL"] = machine.env["PIP_INDEX_URL"].replace("//", "//me:hun/ter22@")
+        server = machine.serve()
+        assert packs.run(server, needing(f"--index-url {url}/simple\ntiny"), "a")["result"] == "2.0"
+    assert (own.listings, index.listings) == (["tiny"], [])
+    assert "ter22" not in packs.run(server, needing("tiny"), "a")["error"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_built_again"),
+    [
+        (
+            "requirements.txt",
+            "# old Mac\ra[b]>=1 ; python_version>'3' \\\r --hash=sha256:0\rc @ https://example.org/c.whl",
+            False,
+        ),
+        *(
+            ("requirements.txt", line, True)
+            for line in ("./own", "file:own", "my.libs/m", "m @ ${PROJECT_ROOT}/m", "m-1.whl")
+        ),
+        ("pyproject.toml", '[project]\ndependencies = ["m"]\n[tool.uv.sources]\nm = {workspace = true}', True),
+        ("package.json", '{"dependencies": {"ms": "2"}, "scripts": {"test": "true"}}', False),
+        ("package.json", '{"dependencies": {"ms": "2"}, "scripts": {"postinstall": "patch"}}', True),
+    ],
+)
+def test_an_upgrade_gets_a_new_environment_if_the_packs_own_files_go_into_it(name, text, is_built_again):
+    pack = {"pack.yaml": "ref: demo", name: text.encode(), f"actions/a.{'js' if name == 'package.json' else 'py'}": ""}
+    before, after = (packs.read(pack | {"own": edit}).actions["demo.a"].dependencies["key"] for edit in "12")
+    assert (before != after) == is_built_again

@@ -22,11 +22,11 @@ CHARM = {
         """,
     "actions/snapshot": """
         #!/bin/bash
-        false
+        false; touch own
         action-log "Saving $(action-get file)"
         action-set outcome.kind="$(action-get compression.kind)" name=$JUJU_ACTION_NAME
         action-set json="$(action-get --format=json file) $(action-get no --format json)"
-        test "$PWD" = "$JUJU_CHARM_DIR" -a -e metadata.yaml && yes | head -1
+        test "$PWD" = "$JUJU_CHARM_DIR" -a ! -e "$ATTUNE_PACK_DIR/own" && echo >> metadata.yaml && yes | head -1
         """,
     "actions/refuse": "#!/usr/bin/env python3\nimport os\nprint('{}')\nos.system('action-fail Not now')",
 }

@@ -144,7 +144,10 @@ class TestContract:
             "PASSED_ON": "shared",
         }
         assert expected.items() <= env.items()
-        ours = {f"ATTUNE_{name}" for name in ("PACK_DIR", "PARAMETER_FILE", "FILES_DIR", "CHANNEL", "INCARNATION")}
+        ours = {
+            f"ATTUNE_{name}"
+            for name in ("PACK_DIR", "PARAMETER_FILE", "FILES_DIR", "CHANNEL", "INCARNATION", "URL", "TOKEN")
+        }
         usual = {"PATH", "HOME", "USER", "TZ", "LANG", "LANGUAGE", "PWD", "SHLVL", "_"}
         assert {name for name in env if not name.startswith("LC_")} - usual == ours | expected.keys()
 

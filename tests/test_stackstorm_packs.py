@@ -218,3 +218,28 @@ def test_what_is_rendered_from_a_secret_is_secret_too(machine):
         assert record["parameters"]["open"] == "eu red" and "secret" not in json.dumps(record).lower()
         assert record["result"]["stdout"][::-1] == "GIVEN-SECRET CONFIG-SECRET stored-secret"
     assert [machine.places_holding(text) for text in ("GIVEN-SECRET", "CONFIG-SECRET", "stored-secret")] == [[]] * 3
+
+
+def test_only_what_a_secret_went_into_is_hidden(server):
+    declared = """
+        key: {type: string, default: "{{ config_context.server.password }}"}
+        host: {type: string, default: "{{ config_context.server.host }}"}
+        whole: {type: string, default: "{{ config_context.server.host }} {{ config_context.server.get('password') }}"}
+        data: {type: object, default: {key: "{{ key }}", event: trigger, at: "{{ host }}", loud: yes, mode: 0644}}
+        """
+    pack = stackstorm("noop", declared, ref="leaves") | {"config.schema.yaml": CONFIG_SCHEMA}
+    packs.install(server, pack)
+    assert "the config has no 'password'" in server.call("POST", "/executions", {"action": "leaves.a"}, 422)["detail"]
+    server.call(
+        "PUT", "/packs/leaves/config", {"token": "a-token", "server": {"host": "db.example", "password": "hunter22"}}
+    )
+    assert server.call("POST", "/executions", {"action": "leaves.a"})["parameters"] == {
+        "key": "********",
+        "host": "db.example",
+        "whole": "********",
+        "data": {"key": "********", "event": "trigger", "at": "db.example", "loud": True, "mode": 0o644},
+    }
+
+
+def test_a_pack_with_no_actions_is_still_known_for_stackstorms():
+    assert packs.read({"pack.yaml": "name: quiet\nauthor: x", "actions/README.md": ""}).pack.dialect == "stackstorm"

@@ -16,12 +16,13 @@ parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--executions", type=int, default=5000)
 parser.add_argument("--faults", type=int, default=42)
 parser.add_argument("--without", action="append", default=[], choices=GUARDS, help="Take out a guard.")
+parser.add_argument("--remote", action="store_true", help="Use remote workers, and also cut their connections.")
 options = parser.parse_args()
 
 folder = Path(tempfile.mkdtemp(prefix="attune-chaos-"))
 print(f"Seed {options.seed}. The services' homes and logs are in {folder}", flush=True)
 with Postgres() as postgres, RabbitMq() as rabbitmq:
-    run = FaultRun(folder, postgres, rabbitmq, options.without)
+    run = FaultRun(folder, postgres, rabbitmq, options.without, options.remote)
     evidence = run.run(options.seed, options.executions, options.faults)
 
 statuses = Counter(each["status"] for each in evidence.records if not each["retry_of"])

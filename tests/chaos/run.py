@@ -10,7 +10,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import psycopg
@@ -20,6 +20,7 @@ from chaos.checker import SLOTS, Evidence
 from support import processes
 from support.cluster import Cluster
 from support.product import until
+from support.wire import Wire, port_of
 
 WORKERS, SERVERS = ("w1", "w2", "w3"), ("server", "standby")
 FAULTS = {
@@ -31,6 +32,7 @@ FAULTS = {
     "restart the database": ["database"],
     "restart the broker": ["broker"],
 }
+REMOTE_FAULTS = FAULTS | {"cut a connection": WORKERS}
 _SETTINGS = {"worker__heartbeat_interval": 1, "worker__max_concurrent_tasks": SLOTS, "worker__shutdown_grace": 0.1}
 _AUDIT = "chaos.audit"
 # If nothing finishes for this long, what is left goes to the checker as it is.
@@ -38,7 +40,9 @@ _STUCK_SECONDS = 60
 
 
 class FaultRun:
-    def __init__(self, folder, postgres, rabbitmq, without=()):
+    def __init__(self, folder, postgres, rabbitmq, without=(), remote=False):
+        self._faults = REMOTE_FAULTS if remote else FAULTS
+        self._wires = {name: Wire(self._ports) for name in WORKERS} if remote else {}
         self.landed = Counter()
         """The faults that struck while an execution was running: for a worker's, on that worker."""
         self._postgres, self._rabbitmq = postgres, rabbitmq
@@ -46,9 +50,11 @@ class FaultRun:
         if without:
             self._cluster.prefix += [sys.executable, Path(__file__).with_name("unguarded.py"), ",".join(without)]
 
-    def run(self, seed, executions, faults, kinds=tuple(FAULTS)):
-        chance = random.Random(seed)
-        with closing(self._cluster) as cluster:
+    def run(self, seed, executions, faults):
+        chance, kinds = random.Random(seed), list(self._faults)
+        with closing(self._cluster) as cluster, ExitStack() as stack:
+            for wire in self._wires.values():
+                stack.callback(wire.close)
             self._start()
             submitter = workload.Submitter(self._servers, workload.requests(chance, executions, cluster.folder))
             submitter.start()
@@ -57,7 +63,7 @@ class FaultRun:
             with ThreadPoolExecutor(len(FAULTS)) as pool:
                 for number, kind in enumerate(plan, 1):
                     # Faults overlap, but each victim is whole again before its next.
-                    if (victim := chance.choice(FAULTS[kind])) in outages:
+                    if (victim := chance.choice(self._faults[kind])) in outages:
                         outages[victim].result()
                     submitter.allowed.release(share)
                     in_flight = self._await_work(victim, submitter, number * share)
@@ -78,10 +84,25 @@ class FaultRun:
             channel.queue_declare(_AUDIT, durable=True)
             for ending in "succeeded", "failed":
                 channel.queue_bind(_AUDIT, "attune.executions", f"execution.status.{ending}")
-        server, *workers = self._cluster.start(*WORKERS, **_SETTINGS)
-        self._workers = dict(zip(WORKERS, workers, strict=True))
+        server, *workers = self._cluster.start(*(() if self._wires else WORKERS), **_SETTINGS)
         self._servers = dict(zip(SERVERS, (server, self._cluster.serve(SERVERS[1])), strict=True))
+        self._token = server.token_for("worker")
+        self._workers = dict(zip(WORKERS, workers or map(self._work, WORKERS), strict=True))
         server.machine.cli("pack", "install", server.machine.pack(workload.PACK, "chaos"))
+
+    def _work(self, name):
+        if self._wires:
+            return self._cluster.work_remotely(self._wires[name].url, self._token, name, **_SETTINGS)
+        return self._cluster.work(name, **_SETTINGS)
+
+    def _ports(self):
+        """As a load balancer would, it leaves out a server that has stopped answering."""
+        running = [
+            each
+            for each in self._servers.values()
+            if "T" not in processes.status(each.process.pid).get("State", "T")[0]
+        ]
+        return [port_of(each) for each in random.sample(running, len(running))]
 
     def _await_work(self, victim, submitter, allowed):
         """Until the earlier shares are done and this one is under way. False if all was done first."""
@@ -105,6 +126,13 @@ class FaultRun:
             (service.kill if violently else service.stop)()
             time.sleep(seconds / 2)
             return service.start()
+        if kind == "cut a connection":
+            wire = self._wires[victim]
+            wire.loses_replies = not violently
+            if violently:
+                wire.cut()
+            time.sleep(seconds)
+            return wire.restore()
         process = (self._workers | self._servers)[victim].process
         if kind.startswith("pause"):
             process.send_signal(signal.SIGSTOP)
@@ -114,7 +142,7 @@ class FaultRun:
         process.wait()
         time.sleep(seconds / 2)
         if victim in WORKERS:
-            self._workers[victim] = self._cluster.work(victim, **_SETTINGS)
+            self._workers[victim] = self._work(victim)
         else:
             self._servers[victim] = self._cluster.serve(victim)
         return None

@@ -2,7 +2,12 @@
 
 import os
 import signal
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
 from itertools import accumulate
+from pathlib import Path
+from subprocess import PIPE
 
 from support import processes
 from support.product import Machine, Server, until, variables
@@ -41,6 +46,35 @@ class Cluster:
         workers = [Worker(self.machine(name), name, settings) for name in names]
         return Server(machine, serving, machine.ready(serving)["url"]), *(each.ready() for each in workers)
 
+    def work_remotely(self, url, token, name, *arguments, **settings):
+        """On a machine that knows nothing of the database, the broker or the key."""
+        machine = self.machine(name)
+        machine.env = {key: text for key, text in machine.env.items() if key not in self.env} | {"ATTUNE_TOKEN": token}
+        return Worker(machine, name, settings, "--server", url, *arguments).ready()
+
+    @contextmanager
+    def fleet(self, url, token, count, in_a_process=25):
+        """Remote workers, several to a process."""
+        with ExitStack() as stack:
+            started = []
+            for first in range(0, count, in_a_process):
+                env = {
+                    "PATH": os.environ["PATH"],
+                    "ATTUNE_HOME": str(self.folder / f"fleet-{first}"),
+                    "ATTUNE_TOKEN": token,
+                }
+                command = [
+                    sys.executable,
+                    "-P",
+                    Path(__file__).with_name("fleet.py"),
+                    url,
+                    f"f{first:03}-",
+                    str(min(in_a_process, count - first)),
+                ]
+                started.append(stack.enter_context(subprocess.Popen(command, env=env, stdin=PIPE, stdout=PIPE)))
+            assert [each.stdout.readline() for each in started] == [b"ready\n"] * len(started)
+            yield started
+
     def gated(self, gate="go"):
         return {"gated.sh": f"echo $$; until [ -e {self.folder}/{gate} ]; do sleep 0.02; done; echo ok"}
 
@@ -55,14 +89,14 @@ class Cluster:
 
 
 class Worker:
-    def __init__(self, machine, name, settings):
+    def __init__(self, machine, name, settings, *arguments):
         self.machine, self.name = machine, name
-        self.process = machine.service("worker", "--name", name, **settings)
+        self.process = machine.service("worker", "--name", name, *arguments, **settings)
 
     def ready(self):
         self.url = self.machine.ready(self.process)["url"]
         # Its lock would let others on this machine see whether it lives, which those on another cannot.
-        if self.machine.env["ATTUNE__DATABASE__URL"].startswith("postgres"):
+        if self.machine.env.get("ATTUNE__DATABASE__URL", "").startswith("postgres"):
             for lock in self.machine.home.glob("run/*/lock"):
                 lock.unlink()
         return self

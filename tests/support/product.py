@@ -1,5 +1,6 @@
 """The real command and the real server, on a home of their own."""
 
+import copy
 import json
 import os
 import pty
@@ -157,7 +158,28 @@ class Server:
         self.machine, self.process, self.url = machine, process, url
         self.token = (machine.home / "admin.token").read_text().strip()
         headers = {"Authorization": f"Bearer {self.token}"}
-        self.http = httpx2.Client(base_url=f"{url}/api/v1", headers=headers, timeout=200, trust_env=False)
+        self.http = httpx2.Client(base_url=f"{url}/api/v1", headers=headers, timeout=200, trust_env=False, verify=False)
+
+    def token_for(self, role, user=None, **terms):
+        return self.call("POST", "/tokens", {"user": user or role, "role": role, **terms})["token"]
+
+    def using(self, token=None, environment=None):
+        """The same server, for another caller."""
+        other = copy.copy(self)
+        other.token = token or self.token
+        headers = {"Authorization": f"Bearer {other.token}"} | (
+            {"Attune-Environment": environment} if environment else {}
+        )
+        other.http = httpx2.Client(
+            base_url=self.http.base_url, headers=headers, timeout=200, trust_env=False, verify=False
+        )
+        return other
+
+    def as_a(self, role, user=None, **terms):
+        return self.using(self.token_for(role, user, **terms))
+
+    def refused(self, status, method, path, body=None):
+        return self.call(method, path, body, status)["detail"]
 
     def call(self, method, path, body=None, status=None, **params):
         content = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()

@@ -1,4 +1,4 @@
-"""Real, throwaway PostgreSQL and RabbitMQ servers, on loopback and free ports, that can be killed and restarted."""
+"""Real, throwaway PostgreSQL, RabbitMQ and S3 servers, on loopback and free ports, that can be killed and restarted."""
 
 import logging
 import os
@@ -175,5 +175,42 @@ class RabbitMq(_Server):
 
     def _answers(self):
         with suppress(pika.exceptions.AMQPError), self.connect():
+            return True
+        return False
+
+
+class S3(_Server):
+    """rclone's, with one bucket."""
+
+    @staticmethod
+    def program():
+        return shutil.which("rclone", path=f"{Path(__file__).parents[2]}/.tools/s3/bin:{os.environ['PATH']}")
+
+    @property
+    def url(self):
+        return f"s3://bucket/attune?endpoint=http://127.0.0.1:{self.port}"
+
+    @property
+    def login(self):
+        return {"AWS_ACCESS_KEY_ID": "attune", "AWS_SECRET_ACCESS_KEY": self.password}
+
+    @property
+    def root(self):
+        return self.folder / "data/bucket/attune"
+
+    def kill(self):
+        if self.is_running:
+            self.process.kill()
+            self.process.wait()
+
+    def _set_up(self):
+        self.root.parent.mkdir(parents=True)
+
+    def _spawn(self, **options):
+        command = [self.program(), "serve", "s3", "data", "--addr", f"127.0.0.1:{self.port}", "--config", os.devnull]
+        return subprocess.Popen([*command, "--auth-key", f"attune,{self.password}"], cwd=self.folder, **options)
+
+    def _answers(self):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
             return True
         return False

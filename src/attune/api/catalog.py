@@ -23,13 +23,15 @@ async def list_packs(access: Viewer) -> Response:
     return reply_list(await access.service.catalog.packs(access.caller))
 
 
-@router.post("/packs", **described(shapes.PACK, 201, takes=shapes.BYTES, takes_as="application/x-tar"))
+@router.post("/packs", **described(shapes.PACK, 201, takes=shapes.BYTES, takes_as="application/octet-stream"))
 async def install_pack(access: Installer, origin: str = "") -> Response:
-    """`origin` is the folder that error messages name."""
+    """The body is an uncompressed tar archive. `origin` is the folder that error messages name."""
     return reply(await access.service.catalog.install(access.caller, await _archive(access), origin), 201)
 
 
-@router.post("/packs/snapshots", **described(shapes.SNAPSHOT, 201, takes=shapes.BYTES, takes_as="application/x-tar"))
+@router.post(
+    "/packs/snapshots", **described(shapes.SNAPSHOT, 201, takes=shapes.BYTES, takes_as="application/octet-stream")
+)
 async def snapshot_pack(access: CodeSender, origin: str = "") -> Response:
     """Stores a pack, or one script, to be run by its digest. Installs nothing."""
     return reply(await access.service.catalog.snapshot(access.caller, await _archive(access), origin), 201)

@@ -56,11 +56,11 @@ def install(
 ) -> None:
     """Install a pack, or replace the installed version. Workers install its dependencies when they first need them."""
     from attune.packs import archive
-    from attune.packs.dependencies import REQUIREMENTS
+    from attune.packs.dependencies import in_the_place_of_its_own
     from attune.packs.sources import Source
 
     named = Source.named(source)
-    replaced = {REQUIREMENTS: archive.PackFile(requirements.read_bytes())} if requirements else {}
+    replaced = in_the_place_of_its_own(requirements) if requirements else {}
     with terminal.progress(f"Reading {named.shown}"):
         data = archive.build(named.gather(session.settings.limits) | replaced)
     api = session.connect()

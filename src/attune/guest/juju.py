@@ -1,15 +1,19 @@
-"""Starts a Juju action: in the charm's folder, with the variables that Juju sets."""
+"""Starts a Juju action: in a copy of the charm, which it may write to, and with the variables that Juju sets."""
 
 import os
 
 from .convention import Call, become, command_for
+from .copying import copy_writable
 
 
 def run(call: Call) -> None:
+    copy_writable(call.pack_dir, charm := f"{os.getcwd()}/charm")
+    os.chdir(charm)
     os.environ.update(
-        CHARM_DIR=call.pack_dir,
-        JUJU_CHARM_DIR=call.pack_dir,
+        PWD=charm,
+        CHARM_DIR=charm,
+        JUJU_CHARM_DIR=charm,
         JUJU_ACTION_NAME=os.environ["ATTUNE_ACTION"].partition(".")[2],
         JUJU_ACTION_UUID=os.environ["ATTUNE_EXECUTION_ID"],
     )
-    become(command_for(call.script))
+    become(command_for(charm + call.script.removeprefix(call.pack_dir)))

@@ -27,6 +27,8 @@ def _plain(value: object, field: str, depth: int) -> object:
         return binascii.b2a_base64(value, newline=False).decode()
     if (text := _as_text(value)) is not None:
         return text
+    if _is_a(value, "enum", "Enum"):
+        return _plain(value.value, field, depth)  # type: ignore[attr-defined]
     if hasattr(type(value), "__dataclass_fields__"):
         value = {each.name: getattr(value, each.name) for each in sys.modules["dataclasses"].fields(value)}
     if not isinstance(value, (dict, list, tuple, set, frozenset)):

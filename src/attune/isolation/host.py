@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from attune.guest import wire
-from attune.guest.removal import remove_tree
 from attune.isolation.channel import Channel, install_tools
 from attune.isolation.launch import BARE, Command, Ending, Interpreter, KeeperLostError, Launch, Output, StartError
 from attune.isolation.launcher import Keeper, Launcher
@@ -132,7 +131,6 @@ class Host:
             self._launchers = {key: each for key, each in self._launchers.items() if not (each.closed and each.reap(0))}
             scratch = tempfile.mkdtemp(prefix="launcher-", dir=self._directory)
             launcher = Launcher(interpreter, self._env[keep_processes], scratch, keep_processes)
-            launcher.started.add_done_callback(lambda _: remove_tree(scratch))
             self._launchers[interpreter, keep_processes] = launcher
         return launcher
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from attune import guest
 from attune.guest import wire
+from attune.guest.removal import remove_tree
 from attune.isolation.launch import BARE, PYTHON, Interpreter
 
 _IDLE_SECONDS = 60
@@ -99,6 +100,7 @@ class Launcher:
         self.closed = False
         self.started: asyncio.Future[str | None] = self._loop.create_future()
         """Gives why it could not, or None."""
+        self._scratch = scratch
         self._is_permanent = interpreter == BARE
         self._last_used = self._loop.time()
         self._loop.add_reader(self._connection.fileno(), self._receive)
@@ -150,6 +152,7 @@ class Launcher:
 
     def _receive(self) -> None:
         message, _ = wire.receive(self._connection)
+        remove_tree(self._scratch)
         if message and not self.started.done():
             self.started.set_result(None if message == wire.READY else message.decode(errors="replace"))
         if message != wire.READY:

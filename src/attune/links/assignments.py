@@ -109,7 +109,7 @@ class Assignments:
         return self._grants[terms, entries]
 
     def _clear(self, connection: Connection, entries: tuple[str, ...]) -> set[str]:
-        """It may ask for any of these, so all are masked in its output."""
+        """A template may have put any of these into its parameters, so all are masked in its output."""
         values = set()
         for sealed in entries:
             with suppress(DamageError):

@@ -27,6 +27,7 @@ class Dependencies(TypedDict):
     """Packages that come after the others on the path, and are resolved apart, so their pins cannot clash."""
     python: str | None
     """The versions that will do."""
+    names_its_index: bool
 
 
 @dataclass(frozen=True, kw_only=True)

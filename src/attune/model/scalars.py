@@ -33,6 +33,20 @@ def typed(value: Any, schema: Any, depth: int = 64) -> Any:
     return value
 
 
+def as_yaml_1_1(value: Any, schema: Any) -> Any:
+    """Like `typed`, for a file whose own tool reads `yes` as true and `0644` as octal, unless text is asked for."""
+    if isinstance(value, dict):
+        return {key: as_yaml_1_1(item, property_schema(schema, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_yaml_1_1(item, item_schema(schema, index)) for index, item in enumerate(value)]
+    if isinstance(value, Unquoted) and "string" not in _declared_types(schema):
+        if value.lower() in ("yes", "no", "on", "off"):
+            return _BOOLEANS[value.lower()]
+        if re.fullmatch("0[0-7]{1,20}", value):
+            return int(value, 8)
+    return typed(value, schema)
+
+
 def from_text(text: str, schema: Any, depth: int) -> Any:
     types = _declared_types(schema)
     if not types or "string" in types:

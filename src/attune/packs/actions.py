@@ -150,6 +150,7 @@ class ActionReader:
         runner = _runner(keys.get("runner_type") or runner_for(path or "", text), source)
         unsupported = [key for key in _UNSUPPORTED if keys.get(key)]
         unsupported += ["runner_type: container"] * (runner == "container")
+        dependencies = self._lists.for_script(runner, text, script)
         action = Action(
             pack=self._pack,
             name=keys["name"],
@@ -166,8 +167,8 @@ class ActionReader:
             keep_processes=keys.get("keep_processes", False),
             stdin_format=keys.get("parameter_format", "json") if keys.get("parameter_delivery") == "stdin" else None,
             output_format=keys.get("output_format"),
-            dependencies=self._lists.for_script(runner, text, script),
-            preload=self._preload if runner == "python" else [],
+            dependencies=dependencies,
+            preload=self._preload if runner == "python" and dependencies is self._lists.python else [],
             secrets=keys.get("secrets"),
             required_secrets=keys.get("required_secrets", []),
             **{key: keys.get(key, {}) for key in ("labels", "retry", "concurrency")},

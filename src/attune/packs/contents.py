@@ -1,11 +1,12 @@
 """A pack's files while a reader works on them."""
 
 import posixpath
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from attune.model import yamltext
-from attune.model.action import PACK_REF
+from attune.model.action import PACK_REF, RUNNER_BY_SUFFIX
 from attune.model.errors import RefusedError
 from attune.model.limits import Limits
 from attune.packs.archive import Files, PackFile
@@ -39,6 +40,11 @@ class Contents:
         """One level deep."""
         found = (name for name in self.files if name.lower().endswith((".yaml", ".yml")))
         return sorted(name for name in found if posixpath.dirname(name) == folder and "/." not in name)
+
+    def scripts(self) -> list[str]:
+        """What would be actions in our own format, with no YAML."""
+        found = (name for name in self.files if re.fullmatch(r"actions/[^_./][^/]*", name))
+        return sorted(name for name in found if posixpath.splitext(name)[1].lower() in RUNNER_BY_SUFFIX)
 
     def ref_among(self, *candidates: Any) -> str:
         """The first that can be a ref, or else the name of its folder."""

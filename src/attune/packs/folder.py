@@ -1,6 +1,7 @@
 """Gathers a pack's files from disk."""
 
 import os
+import shlex
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -43,9 +44,17 @@ def gather(folder: Path, limits: Limits) -> Files:
             size += details.st_size
             limits.check("pack_files", len(found), f"The number of files in {folder}")
             limits.check("pack_size", size, f"The pack {folder}, at {path.name},")
-        return {name: PackFile(path.read_bytes(), bool(at.st_mode & 0o100)) for name, (path, at) in found.items()}
+        return {name: PackFile(_content(path), bool(at.st_mode & 0o100)) for name, (path, at) in found.items()}
     except OSError as error:
         raise RefusedError(f"{error.filename} cannot be read: {error.strerror}.") from None
+
+
+def _content(path: Path) -> bytes:
+    """npm's links to programs must stay where they lead, since a program finds its neighbours by its own place."""
+    if path.parts[-3:-1] == ("node_modules", ".bin") and path.is_symlink():
+        target = shlex.quote(os.path.relpath(path.resolve(), path.parent.resolve()))
+        return f'#!/bin/sh\nexec "$(dirname "$0")"/{target} "$@"\n'.encode()
+    return path.read_bytes()
 
 
 def _walk(folder: Path, root: Path, above: tuple[Path, ...]) -> Iterator[tuple[Path, os.stat_result]]:

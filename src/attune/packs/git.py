@@ -18,6 +18,8 @@ def check_out(url: str, ref: str | None, folder: Path, shown: str) -> None:
         raise RefusedError("Installing from a repository needs git, which is not on the PATH.")
     _git(folder, "init", "--quiet")
     fetched, commit = _git(folder, "fetch", "--quiet", "--depth=1", "--", url, ref or "HEAD"), "FETCH_HEAD"
+    if "shallow" in fetched.stderr:
+        fetched = _git(folder, "fetch", "--quiet", "--", url, ref or "HEAD")
     if fetched.returncode and ref:
         listed = _git(folder, "ls-remote", "--refs", "--", url)
         if not listed.returncode:

@@ -32,6 +32,8 @@ def read(contents: Contents) -> tuple[Pack, list[Action]]:
             about_it = loose.text(loose.mapping(declared).get("description"))
             why = str(refusal).rstrip(".")
             actions.append(loose.unavailable(pack.ref, fit_name(name), JUJU_ACTIONS, why, "shell", about_it))
+    if contents.manifest and (passed_over := set(contents.scripts()) - {each.entry_point for each in actions}):
+        contents.warnings.append(f"{JUJU_ACTIONS} makes this a Juju pack, and does not name {min(passed_over)}.")
     return pack, actions
 
 
@@ -52,7 +54,6 @@ def _action(contents: Contents, pack: str, name: str, declared: dict[str, Any], 
         declared_in=JUJU_ACTIONS,
         entry_point=script,
         parameters=loose.object_schema(schema | {"properties": declared.get("params")}, contents.shown(JUJU_ACTIONS)),
-        working_dir=".",
         output_format="text",
         dependencies=lists.python,
         convention="juju",

@@ -6,7 +6,7 @@ from typing import Any
 
 from attune.model.action import ACTION_NAME, Action, Schema
 from attune.model.errors import RefusedError, shorten
-from attune.model.scalars import typed
+from attune.model.scalars import as_yaml_1_1, typed
 from attune.packs.actions import name_for
 from attune.packs.contents import Contents
 from attune.packs.parameters import ANYTHING, TYPES, check_validity
@@ -103,9 +103,9 @@ class _Reader:
             return self.schema(self._referred(text(declared["$ref"])) | rest, references + 1)
         schema = _plain_keywords(declared) | self._inner_schemas(declared, references)
         if isinstance(declared.get("enum"), list) and declared["enum"]:
-            schema["enum"] = typed(declared["enum"], {"items": schema})
+            schema["enum"] = as_yaml_1_1(declared["enum"], {"items": schema})
         if declared.get("default") is not None:
-            schema["default"] = typed(declared["default"], schema)
+            schema["default"] = as_yaml_1_1(declared["default"], schema)
         return schema
 
     def _inner_schemas(self, declared: dict[str, Any], references: int) -> Schema:

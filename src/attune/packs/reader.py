@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from attune.model.action import Action, Pack, WholePack
+from attune.model.action import Action, Pack, Schema, WholePack
 from attune.model.limits import Limits
-from attune.model.secret_fields import secret_defaults
+from attune.model.secret_fields import secret_defaults, value_at
 from attune.packs import archive, juju, native, rust_attune
 from attune.packs.actions import runner_for
 from attune.packs.archive import Files, PackFile
@@ -55,9 +55,14 @@ def _warnings(pack: Pack, actions: list[Action]) -> Iterator[str]:
         counts = ", ".join(f"{count} in {kind}/" for kind, count in pack.skipped.items())
         yield f"Skipped, since Attune runs only actions: {counts}."
     schemas = {f"The config of {pack.ref}": pack.config} | {action.ref: action.parameters for action in actions}
-    if owners := [owner for owner, schema in schemas.items() if secret_defaults(schema)]:
+    if owners := [owner for owner, schema in schemas.items() if _stores_a_secret(schema)]:
         verb = "have" if owners[1:] else "has"
         yield f"{_some_of(owners)} {verb} a secret with a default, which is stored in the clear with the pack's files."
+
+
+def _stores_a_secret(schema: Schema) -> bool:
+    """A template only says where one is."""
+    return any("{{" not in str(value_at(schema, path)) for path in secret_defaults(schema))
 
 
 def _some_of(names: list[str]) -> str:

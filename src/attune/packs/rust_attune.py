@@ -20,7 +20,7 @@ _RUNNERS = {"nodejs": "node", "node.js": "node", "python3": "python", "native": 
 
 
 def recognises(contents: Contents) -> bool:
-    if contents.manifest is None:
+    if contents.manifest is None or (contents.scripts() and not contents.yaml_in("actions")):
         return False
     declarations = (contents.files[path].data for path in contents.yaml_in("actions"))
     return bool(_IN_A_MANIFEST.search(contents.files[contents.manifest].data)) or any(
@@ -83,8 +83,8 @@ def _action(contents: Contents, pack: str, lists: Lists, preload: list[str], pat
         timeout=timeout if 0 < timeout <= LONGEST_TIMEOUT else None,
         stdin_format="yaml" if form == "yaml" else "json",
         output_format=output if output in OUTPUT_FORMATS else None,
-        dependencies=lists.for_script(runner, source, contents.shown(script)),
-        preload=preload if runner == "python" else [],
+        dependencies=(dependencies := lists.for_script(runner, source, contents.shown(script))),
+        preload=preload if runner == "python" and dependencies is lists.python else [],
         convention="rust_attune",
         convention_options={"runner": runner, "delivery": delivery, "format": form or "json"},
     )

@@ -52,7 +52,8 @@ class Source:
     def gather(self, limits: Limits) -> Files:
         if not self.is_remote and not os.path.exists(self.place):
             raise folder.missing(Path(self.place), "folder or archive")
-        if not self.is_remote and not self.ref and os.path.isdir(self.place):
+        is_bare_repository = all(os.path.exists(f"{self.place}/{name}") for name in ("HEAD", "objects", "refs"))
+        if not self.is_remote and not self.ref and os.path.isdir(self.place) and not is_bare_repository:
             return folder.gather(Path(self.place, self.subdirectory), limits)
         with tempfile.TemporaryDirectory(prefix="attune-pack-") as scratch:
             (top := Path(scratch, "source")).mkdir()

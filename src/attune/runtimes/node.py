@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 
@@ -25,4 +26,7 @@ class NodeRuntime(CommandRuntime):
         return [self.program, _SHIM, script, context.entry_point] if context.entry_point else [self.program, script]
 
     def _variables(self, context: ExecutionContext) -> dict[str, str]:
-        return {}
+        programs = f"{context.pack_dir}/node_modules/.bin"
+        return (
+            {"PATH": f"{programs}:{context.env.get('PATH', context.isolation.path)}"} if os.path.isdir(programs) else {}
+        )

@@ -77,6 +77,11 @@ class Masker:
         self.size = sum(finder.size for finder in finders)
         """Of its secrets, in characters."""
 
+    def learn(self, finder: Finder) -> None:
+        """From now on, also in the streams that are open."""
+        self._finders.append(finder)
+        self.size += finder.size
+
     def prepare(self) -> None:
         """Does now what its first use would have to, which takes time in proportion to its size."""
         self.stream().write(b" ")

@@ -55,7 +55,7 @@ class Datastore:
         """Only a running action can have an encrypted value back."""
         match request:
             case {"get": name, "decrypt": bool(decrypt)}:
-                return await self._database.read(self.value, environment, name, decrypt)
+                return await self._database.read(self._for_action, environment, name, decrypt)
             case {"set": name, **rest}:
                 return bool(await self._put(environment, {"name": name, **rest}))
             case {"delete": name}:
@@ -70,6 +70,12 @@ class Datastore:
         if (row := datastore.entry(connection, environment, name)) and row.encrypted and decrypt:
             return self._vault.ring(connection).decrypt(row.value, f"The datastore's entry {name}").decode()
         return _stored_text(row) if row else None
+
+    def _for_action(self, connection: Connection, environment: int, name: str, decrypt: bool) -> dict[str, str | None]:
+        """It says whether the worker has to mask it."""
+        value = self.value(connection, environment, name, decrypt)
+        is_secret = decrypt and (row := datastore.entry(connection, environment, name)) and row.encrypted
+        return {"secret" if is_secret else "value": value}
 
     async def _starting_with(self, environment: int, prefix: str) -> list[AnyRow]:
         _check(_QUESTION, {"prefix": prefix})

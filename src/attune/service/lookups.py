@@ -46,12 +46,10 @@ class Lookups:
 
         environment = caller.environment.id
 
-        def config() -> tuple[dict[str, Any], set[str]]:
+        def config() -> tuple[dict[str, Any], list[Path]]:
             masked, hidden = self._configs.stored(connection, environment, pack)
             values, hidden = self.config(connection, environment, caller.user, pack, masked, hidden)
-            return values, {
-                str(path[0]) for path in [*(path for path, _ in hidden), *secret_paths(values, pack.config)]
-            }
+            return values, [*(path for path, _ in hidden), *secret_paths(values, pack.config)]
 
         passed = casts.accept(request.get("parameters") or {}, action, self._limits.depth)
         Checker(action.parameters, "parameter").check(passed, action.ref, secret)
@@ -61,7 +59,7 @@ class Lookups:
         jsontext.refuse_lone_surrogates(defaults.values, "parameters")
         given = passed | {"action_context": request.get("context")}
         used = {name for code in action.code_parameters for name in defaults.made_from.get(code, ())}
-        derived: list[Path] = [(name,) for name in defaults.secret if name in defaults.values]
+        derived = [path for path in defaults.secret if path[0] in defaults.values]
         return Filled(passed, defaults.values, derived, {name: given[name] for name in sorted(used & given.keys())})
 
     def config(

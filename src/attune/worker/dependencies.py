@@ -5,7 +5,6 @@ In a slot, `ready` exists only when it is whole. Whoever holds `lock` builds `pa
 
 import asyncio
 import os
-import shutil
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -14,6 +13,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from attune import home, shelf
+from attune.guest.copying import copy_writable
 from attune.guest.removal import remove_tree
 from attune.isolation.channel import Channel
 from attune.isolation.host import Host
@@ -78,7 +78,7 @@ class Environments:
         target = slot / f"partial-{os.urandom(4).hex()}"
         source, until = installers.source_folder(wanted, target), time.monotonic() + self._build_timeout
         await asyncio.to_thread(_copy_afresh, pack_dir, source, slot)
-        variables = installers_variables()
+        variables = installers_variables(wanted["names_its_index"])
         for command in installers.commands(wanted, target):
             await self._run(command, source, variables, until, output)
         # Or a loss of power could leave it in place, with files that are empty.
@@ -119,16 +119,7 @@ def _date_of(path: Path) -> int | None:
 def _copy_afresh(pack_dir: Path, source: Path, slot: Path) -> None:
     for remains in source, *slot.glob("partial-*"):
         remove_tree(remains)
-    shutil.copytree(pack_dir, source, symlinks=True, ignore=_link_to_modules, copy_function=_copy_writable)
-
-
-def _link_to_modules(folder: str, _: list[str]) -> list[str]:
-    return ["node_modules"] if os.path.islink(f"{folder}/node_modules") else []
-
-
-def _copy_writable(source: str, target: str) -> None:
-    shutil.copyfile(source, target)
-    os.chmod(target, os.stat(source).st_mode | 0o200)
+    copy_writable(pack_dir, source)
 
 
 def _sync(folder: Path) -> None:

@@ -109,9 +109,13 @@ class Executor:
         return await self._execute_in_time(runtime, prepared)
 
     async def _consult_datastore(self, request: Any) -> Any:
-        return await patiently(
+        answer = await patiently(
             "A call to the datastore", lambda: self._equipment.link.datastore(self._assignment.id, request)
         )
+        match request, answer:
+            case ({"encrypt": True, "value": str(secret)}, _) | (_, {"secret": str(secret)}):
+                self._protection.learn(secret)
+        return answer
 
     def stop(self, reason: Outcome) -> None:
         """The first reason stands. If the action has already ended by itself, none does."""

@@ -8,6 +8,7 @@ from attune.runtimes.base import SetupError
 
 _PREFIXES = ("UV_", "PIP_", "NPM_", "NODE_", "GIT_", "SSH_", "SSL_", "XDG_", "CARGO_", "RUSTUP_")
 _NAMES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NETRC", "TMPDIR", "CC", "CXX", "CFLAGS", "LDFLAGS")
+_MAIN_INDEX = ("UV_INDEX_URL", "UV_DEFAULT_INDEX")
 # uv reads none of pip's settings, and those are what most machines have.
 _FROM_PIP = {
     "index-url": ["UV_INDEX_URL"],
@@ -17,8 +18,8 @@ _FROM_PIP = {
 }
 
 
-def installers_variables() -> dict[str, str]:
-    """What is set for uv itself wins over what is set for pip."""
+def installers_variables(names_its_index: bool) -> dict[str, str]:
+    """What is set for uv itself wins over what is set for pip. A list that names its index wins over both."""
     own = {
         name: text for name, text in os.environ.items() if name.upper().startswith(_PREFIXES) or name.upper() in _NAMES
     }
@@ -33,7 +34,9 @@ def installers_variables() -> dict[str, str]:
     if links := _reachable(pip.get("find-links", "")):
         variables["UV_FIND_LINKS"] = ",".join(links)
     # SSL_CERT_FILE is often set for the whole machine, and pip's own `cert` is then the closer choice.
-    return variables | own | ({"SSL_CERT_FILE": pip["cert"]} if "cert" in pip else {})
+    variables |= own | ({"SSL_CERT_FILE": pip["cert"]} if "cert" in pip else {})
+    # A public package could otherwise take the place of a private one of the same name.
+    return {name: text for name, text in variables.items() if not (names_its_index and name in _MAIN_INDEX)}
 
 
 def is_index_off() -> bool:
@@ -63,4 +66,5 @@ def _pip_files() -> list[str]:
 
 def _reachable(places: str) -> list[str]:
     """pip passes over a folder that is not there, and uv would stop at it."""
-    return [each for each in places.split() if each.startswith("http") or Path(each.removeprefix("file://")).exists()]
+    named = map(os.path.expanduser, places.split())
+    return [each for each in named if each.startswith("http") or Path(each.removeprefix("file://")).exists()]

@@ -7,6 +7,7 @@ from attune.isolation.launch import Output
 _TAIL = 1 << 16
 _MOST_QUOTED = 6000
 _MOST_STEPS = 30
+_LOGIN = re.compile(r"(?<=://)\S*@|(?<=\S)\?\w+=[^\s`)]*")
 _STEP = re.compile(r"\s*(Resolved|Downloading|Building|Installed|added) ")
 
 
@@ -23,12 +24,13 @@ class Progress:
         for line in lines:
             if _STEP.match(line) and self._steps < _MOST_STEPS:
                 self._steps += 1
-                self.message(line.strip())
+                self.message(_LOGIN.sub("", line).strip())
 
     stderr = stdout
 
     def last_words(self) -> str:
-        lines = self.masked(self._tail.decode(errors="replace")).strip().splitlines()
+        # The worker's logins are not for whoever submitted it, and an installer hides only those that it can parse.
+        lines = _LOGIN.sub("", self.masked(self._tail.decode(errors="replace"))).strip().splitlines()
         text = "\n".join(line for line in lines if not _STEP.match(line) and not line.startswith("Using "))
         # The first lines name the package, and the last the cause.
         return text if len(text) <= _MOST_QUOTED else f"{text[:1000]}\n…\n{text[1000 - _MOST_QUOTED :]}"

@@ -1,6 +1,6 @@
 """How one execution's output is kept secret: what is masked in it, and the key that seals it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from attune.model import jsontext
@@ -21,6 +21,7 @@ class Protection:
     warnings: tuple[str, ...] = ()
     has_secrets: bool = False
     """Besides its token, which is of no use by the time that a file is stored."""
+    _learnt: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, assignment: Assignment) -> Self:
@@ -37,6 +38,12 @@ class Protection:
         return cls(
             Masker(*finders), key, (*assignment.grant.warnings, *warnings), bool(fields or assignment.grant.values)
         )
+
+    def learn(self, secret: str) -> None:
+        """One that the action has come by since it started."""
+        if secret not in self._learnt:
+            self._learnt.add(secret)
+            self.masker.learn(Finder([secret]))
 
     def sealed(self, kind: str, text: str) -> str:
         return self.key.seal_text(kind, text) if self.key else text

@@ -23,7 +23,8 @@ class ActionService:
         return self
 
     def get_value(self, name: str, local: bool = True, scope: str = _SYSTEM, decrypt: bool = False) -> Any:
-        return _ask({"get": self._key(name, local, scope), "decrypt": bool(decrypt)})
+        (value,) = _ask({"get": self._key(name, local, scope), "decrypt": bool(decrypt)}).values()
+        return value
 
     def set_value(
         self, name: str, value: Any, ttl: Any = None, local: bool = True, scope: str = _SYSTEM, encrypt: bool = False

@@ -26,7 +26,7 @@ _HTTP_TIMEOUT = 60
 def recognises(contents: Contents) -> bool:
     if contents.manifest is None:
         return False
-    if any(re.fullmatch(r"actions/[^_./][^/]*", name) for name in contents.files):
+    if contents.yaml_in("actions") or contents.scripts():
         return any(_ITS_RUNNER.search(contents.files[path].data) for path in contents.yaml_in("actions"))
     manifest = contents.files[contents.manifest].data
     is_rusts = b"conf_schema" in manifest or b"\nlabel" in manifest

@@ -11,7 +11,8 @@ import jinja2.meta
 from attune.guest.stackstorm.visible.st2common.util.jinja import NONE_MARK, get_jinja_environment
 from attune.model.action import Action, Schema
 from attune.model.errors import AttuneError, RefusedError, shorten
-from attune.model.secret_fields import may_hold_secret
+from attune.model.secret_fields import may_hold_secret, texts_in, value_at
+from attune.model.subschemas import Path
 from attune.packs.stackstorm.casts import cast
 
 Lookup = Callable[[str, bool], str | None]
@@ -65,13 +66,22 @@ class _Key:
 
 
 class _Config(dict[str, Any]):
-    def __init__(self, values: dict[str, Any]) -> None:
+    """A mapping in the pack's config. It notes which of its places a template reads."""
+
+    def __init__(self, values: dict[str, Any], path: Path = ()) -> None:
         super().__init__(values)
-        self._read: set[str] = set()
+        self._path = path
+        self._taken: list[_Config | Path] = []
 
     def __getitem__(self, name: str) -> Any:
-        self._read.add(name)
-        return super().__getitem__(name)
+        value, path = super().__getitem__(name), (*self._path, name)
+        self._taken.append(inner := _Config(value, path) if isinstance(value, dict) else path)
+        return inner if isinstance(inner, _Config) else value
+
+    def _read(self) -> list[Path]:
+        """One that was not looked into was used whole."""
+        inner = [path for each in self._taken for path in (each._read() if isinstance(each, _Config) else [each])]
+        return inner or [self._path]
 
 
 class Defaults:
@@ -79,8 +89,8 @@ class Defaults:
 
     def __init__(self, action: Action, accepted: dict[str, Any], sources: Sources, depth: int) -> None:
         self.values = dict(accepted)
-        self.secret: set[str] = set()
-        """The names of those that were made from a secret."""
+        self.secret: list[Path] = []
+        """The places that were made from a secret."""
         self.made_from: dict[str, set[str]] = {}
         """For each default that is a template, all the names that went into it."""
         self._action = action
@@ -89,8 +99,8 @@ class Defaults:
         self._depth = depth
         self._under_way: list[str] = []
 
-    def fill(self, config: Callable[[], tuple[dict[str, Any], set[str]]]) -> None:
-        """`config` gives the pack's config, and which of its keys hold a secret."""
+    def fill(self, config: Callable[[], tuple[dict[str, Any], list[Path]]]) -> None:
+        """`config` gives the pack's config, and its secret places."""
         self._config = cache(config)
         for name in self._declared:
             self._value(name)
@@ -103,19 +113,29 @@ class Defaults:
                 circle = " and ".join(self._under_way[self._under_way.index(name) :])
                 raise RefusedError(f"{self._action.ref}: the defaults of {circle} depend on themselves.")
             self._under_way.append(name)
-            value = _each_text(schema["default"], self._render, schema.get("type") in ("array", "object"))
+            value = self._each_text(schema["default"], (name,), schema.get("type") in ("array", "object"))
             self._under_way.pop()
             is_nothing = value == NONE_MARK or (value in ("", "None") and schema.get("type", "string") != "string")
             self.values[name] = None if is_nothing else cast(value, schema, self._depth)
         return self.values.get(name)
 
-    def _render(self, text: str, may_keep_type: bool) -> Any:
+    def _each_text(self, value: Any, path: Path, may_keep_type: bool = True) -> Any:
+        """One by one, and not as one JSON text, which a quote in a caller's value would break."""
+        if isinstance(value, dict):
+            named = {self._render(name, path, False): item for name, item in value.items()}
+            return {name: self._each_text(item, (*path, name)) for name, item in named.items()}
+        if isinstance(value, list):
+            return [self._each_text(item, (*path, index)) for index, item in enumerate(value)]
+        return self._render(value, path, may_keep_type) if isinstance(value, str) else value
+
+    def _render(self, text: str, path: Path, may_keep_type: bool) -> Any:
         if (parsed := _parsed(text)) is None:
             return text
         template, names = parsed
-        owner, config = self._under_way[-1], _Config(self._config()[0] if "config_context" in parsed[1] else {})
+        stored, hidden = self._config() if "config_context" in names else ({}, [])
+        owner, config = str(path[0]), _Config(stored)
         scope = {name: self._value(name) for name in names if name in self._declared}
-        is_secret = any(name in self.secret or (scope[name] is not None and self._is_secret(name)) for name in scope)
+        is_secret = any(value is not None and self._is_secret(name) for name, value in scope.items())
         self.made_from.setdefault(owner, set()).update(names, *(self.made_from.get(name, ()) for name in names))
         self._sources.gave_secret = False
         try:
@@ -126,20 +146,22 @@ class Defaults:
         except Exception as error:
             if isinstance(error, AttuneError) and not isinstance(error, RefusedError):
                 raise
-            # Python's words may quote a value.
-            is_safe = isinstance(error, RefusedError) or not (is_secret or config or self._sources.gave_secret)
-            cause = (
-                shorten(str(error), 300)
-                if is_safe or isinstance(error, jinja2.UndefinedError)
-                else type(error).__name__
-            )
+            cause = self._cause(error, is_secret or bool(hidden) or self._sources.gave_secret)
             raise RefusedError(f"{self._action.ref}: the default of {owner!r} cannot be rendered: {cause}") from None
-        if is_secret or self._sources.gave_secret or (config and (config._read or config.keys()) & self._config()[1]):
-            self.secret.add(owner)
+        overlaps = any(tuple(one[: len(two)]) == tuple(two[: len(one)]) for one in config._read() for two in hidden)
+        repeats = any(each and each in str(value) for place in hidden for each in texts_in(value_at(stored, place)))
+        if is_secret or self._sources.gave_secret or overlaps or repeats:
+            self.secret.append(path)
         return value
 
+    def _cause(self, error: Exception, may_quote_a_secret: bool) -> str:
+        if lacking := re.search(r"_Config object' has no (?:attribute|element) (.*)", str(error)):
+            return f"the config has no {lacking[1]}. Set it with `attune pack config {self._action.pack} FILE`."
+        is_safe = not may_quote_a_secret or isinstance(error, (RefusedError, jinja2.UndefinedError))
+        return shorten(str(error), 300) if is_safe else type(error).__name__
+
     def _is_secret(self, name: str) -> bool:
-        return may_hold_secret(self._action.parameters, [name])
+        return any(path[0] == name for path in self.secret) or may_hold_secret(self._action.parameters, [name])
 
 
 def resolve_config(stored: Any, schema: Schema, sources: Sources, path: tuple[str | int, ...] = ()) -> Any:
@@ -158,15 +180,6 @@ def resolve_config(stored: Any, schema: Schema, sources: Sources, path: tuple[st
     except (jinja2.TemplateError, RefusedError, ValueError, TypeError) as error:
         cause = error if isinstance(error, RefusedError) else f"its template raised {type(error).__name__}."
         raise RefusedError(f"The config key {'.'.join(map(str, path))!r} cannot be resolved: {cause}") from None
-
-
-def _each_text(value: Any, render: Callable[[str, bool], Any], may_keep_type: bool) -> Any:
-    """One by one, and not as one JSON text, which a quote in a caller's value would break."""
-    if isinstance(value, dict):
-        return {render(name, False): _each_text(item, render, True) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_each_text(item, render, True) for item in value]
-    return render(value, may_keep_type) if isinstance(value, str) else value
 
 
 def _parsed(text: str) -> tuple[jinja2.Template, list[str]] | None:

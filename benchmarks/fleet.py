@@ -1,0 +1,81 @@
+"""One server on SQLite with 200 remote workers, and a 1 GiB file from a remote worker to a client."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+from support import processes
+from support.cluster import Cluster
+
+WORKERS = 200
+MOST_GROWTH = 100e6
+
+
+def megabytes(size):
+    return f"{size / 1e6:.0f} MB"
+
+
+def fan_out(cluster, server):
+    with cluster.fleet(server.url, server.token_for("worker", "fleet"), WORKERS):
+        for turn in "first", "second":
+            began = time.perf_counter()
+            request = {"action": "core.echo", "parameters": {"message": "hi"}}
+            operation = server.call("POST", "/operations", request, wait=190)
+            assert operation["counts"] == {"succeeded": WORKERS}, operation["counts"]
+            assert len({each["worker"] for each in operation["executions"]}) == WORKERS
+            print(f"the {turn} fan-out over {WORKERS} workers: {time.perf_counter() - began:.1f} s")
+        print(f"the server's peak memory: {megabytes(processes.peak_memory(server.process.pid))}")
+
+
+def peak_of_download(machine, record, name, path):
+    command = machine.start("files", record["id"], name, "-o", path, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(command.pid, 0)
+    assert status == 0
+    return usage.ru_maxrss * 1024
+
+
+def large_file(cluster, server):
+    """Returns by how much each process's peak memory grew, against a small file's."""
+    worker, code = (
+        cluster.work_remotely(server.url, server.token_for("worker"), "far"),
+        "head -c $PARAM_SIZE /dev/urandom",
+    )
+    code += ' | tee "$ATTUNE_FILES_DIR/data" | sha256sum'
+    peaks = []
+    for size in 1, 1 << 30:
+        began = time.perf_counter()
+        record = server.shell(code, {"size": size}, on="far")
+        client = peak_of_download(server.machine, record, "data", path := cluster.folder / "data")
+        seconds = time.perf_counter() - began
+        with path.open("rb") as file:
+            assert server.file(record).startswith(hashlib.file_digest(file, "sha256").hexdigest().encode())
+        peaks.append([*(processes.peak_memory(each.process.pid) for each in (worker, server)), client])
+    growths = dict(
+        zip(("worker", "server", "client"), (large - small for small, large in zip(*peaks, strict=True)), strict=True)
+    )
+    print(
+        f"1 GiB made, stored and downloaded in {seconds:.0f} s. Growth:",
+        *(f"{name} {megabytes(size)}" for name, size in growths.items()),
+    )
+    return growths
+
+
+def main():
+    outcomes = []
+    for part in fan_out, large_file:
+        with (
+            tempfile.TemporaryDirectory(dir="/var/tmp") as folder,
+            closing(Cluster(Path(folder), f"sqlite:///{folder}/db")) as cluster,
+        ):
+            outcomes.append(part(cluster, cluster.serve()))
+    print(f"target: each grows by less than {megabytes(MOST_GROWTH)}")
+    return 0 if max(outcomes[1].values()) < MOST_GROWTH else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,186 @@
+"""Fan-out, regions, and actions that start others."""
+
+import signal
+
+from support import packs, processes
+from support.cluster import most_at_once
+from support.product import until
+
+
+def statuses(operation):
+    return {each["request"]["on"]: each["status"] for each in operation["executions"]}
+
+
+def test_an_operation_runs_once_on_each_matching_worker_within_its_terms(either):
+    server, *_ = either.start("a", "b", "c", "d")
+    machine = server.machine
+    for name in "abc":
+        server.call("PATCH", f"/workers/{name}/labels", {"role": "db", "region": name})
+    records = machine.json("run", "core.echo", "message=hi", "--all", "--label", "role=db")
+    assert [(each["worker"], each["status"]) for each in records] == [(name, "succeeded") for name in "abc"]
+    (key,) = {each["operation"] for each in records}
+    assert len(machine.json("list", "--operation", key)) == 3
+    shown = machine.cli("rerun", key)
+    assert "3 succeeded" in shown.stderr and [line.split()[:2] for line in shown.stdout.splitlines()][1] == [
+        "a",
+        "succeeded",
+    ]
+    assert "No worker has role=web" in server.refused(
+        409, "POST", "/operations", {"action": "core.noop", "labels": {"role": "web"}}
+    )
+
+    request = server.request_for({"a.sh": "sleep 0.1"}, parallel=2, idempotency_key="k")
+    paired = server.call("POST", "/operations", request, wait=60)
+    assert paired["counts"] == {"succeeded": 4} and most_at_once(paired["executions"]) == 2
+    assert server.call("POST", "/operations", request)["uuid"] == paired["uuid"]
+    assert "differs" in server.refused(409, "POST", "/operations", request | {"parallel": 3})
+
+    failing = server.call(
+        "POST", "/operations", server.request_for({"a.sh": "false"}, parallel=1, max_failures=2), wait=60
+    )
+    assert statuses(failing) == {"a": "failed", "b": "failed", "c": "cancelled", "d": "cancelled"}
+    assert failing["status"] == "failed" and failing["executions"][3]["started"] is None
+    flaky = {
+        "a.yaml": "retry: {retries: 1, delay: 0}",
+        "a.sh": f"cd {either.folder}; ! mkdir $(basename $(dirname $ATTUNE_CHANNEL))",
+    }
+    retried = server.call("POST", "/operations", server.request_for(flaky, parallel=1, max_failures=1), wait=60)
+    assert retried["status"] == "succeeded" and [each["attempt"] for each in retried["executions"]] == [2] * 4
+
+    busy = [server.submit(either.gated(), prefer={"region": "b"}) for _ in range(11)]
+    for each in busy:
+        server.first_line(each)
+    assert [server.get(each)["worker"] == "b" for each in busy] == [True] * 10 + [False]
+
+
+def test_an_operation_is_cancelled_whole_and_counts_a_lost_worker_as_a_failure(either):
+    server, _, b, c = either.start("a", "b", "c", worker__heartbeat_interval=1)
+    script = server.machine.write("long.sh", "echo; sleep 600")
+    running = server.machine.start("run", script, "--all", "--parallel", 2)
+    key = running.stderr.readline().split()[1].decode().rstrip(":")
+    operation = server.call("GET", f"/operations/{key}")
+    assert operation["executions"][2]["waiting_for"] == "its turn in its operation"
+    c.kill()
+    until(
+        lambda: statuses(server.call("GET", f"/operations/{key}")) == {"a": "running", "b": "running", "c": "abandoned"}
+    )
+    running.send_signal(signal.SIGINT)
+    assert running.wait() == 1 and not processes.survivors(*operation["executions"])
+    assert [each["status"] for each in server.machine.json("show", key)] == ["cancelled", "cancelled", "abandoned"]
+
+    def everywhere():
+        return statuses(server.call("POST", "/operations", {"action": "core.noop"}, wait=60))
+
+    b.stop()
+    assert everywhere() == {"a": "succeeded", "c": "abandoned"}
+    server.machine.cli("workers", "remove", "c")
+    assert everywhere() == {"a": "succeeded"} and "still registered" in server.refused(409, "DELETE", "/workers/a")
+
+
+def test_with_no_server_all_means_this_machine(machine):
+    assert [each["status"] for each in machine.json("run", "core.noop", "--all")] == ["succeeded"]
+    assert "for --all" in machine.refusal("run", "core.noop", "--parallel", 2)
+
+
+FAMILY = {
+    "pack.yaml": "ref: family",
+    "actions/child.sh": 'echo made > "$ATTUNE_FILES_DIR/part"; action-set answer=42',
+    "actions/asks.py": """
+        import json, os, urllib.error, urllib.request
+
+        def call(method, path, body=None):
+            headers = {"Authorization": "Bearer " + os.environ["ATTUNE_TOKEN"]}
+            url, data = f"{os.environ['ATTUNE_URL']}/api/v1{path}", body and json.dumps(body).encode()
+            request = urllib.request.Request(url, data, headers, method=method)
+            try:
+                return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).read().decode()
+            except urllib.error.HTTPError as error:
+                return error.code
+
+        def run(requests=(), child=None, keep=None):
+            if keep:
+                print(os.environ["ATTUNE_TOKEN"])
+                open(keep, "w").write(os.environ["ATTUNE_TOKEN"])
+            if child:
+                record = json.loads(call("POST", "/executions?wait=100", child))
+                return [record["result"], record["files"] and call("GET", f"/executions/{record['id']}/files/part")]
+            return [answer if isinstance(answer := call(*each), int) else "ok" for each in requests]
+        """,
+}
+
+
+def asks(**parameters):
+    return {"action": "family.asks", "parameters": parameters}
+
+
+def test_parents_that_fill_every_slot_get_their_childrens_results_and_files_from_any_worker(either):
+    server, *_ = either.start("a", "b", worker__max_concurrent_tasks=1)
+    packs.install(server, FAMILY)
+    grandparent = asks(child=asks(child={"action": "family.child", "on": "a"}))
+    requests = [asks(child={"action": "family.child", "on": other}) | {"on": own} for own, other in ("ab", "ba", "aa")]
+    parents = [
+        server.wait(each)
+        for each in server.call("POST", "/executions/batch", {"items": [*requests, grandparent]})["items"]
+    ]
+    assert [each["result"] for each in parents] == [[{"answer": "42"}, "made\n"]] * 3 + [
+        [[{"answer": "42"}, "made\n"], []]
+    ]
+    (child,) = server.machine.json("list", "--parent", parents[0]["id"])
+    assert (child["parent"], child["worker"], child["user"]) == (parents[0]["id"], "b", parents[0]["user"])
+    assert most_at_once([each for each in parents if each["worker"] == "a"]) == 1
+
+
+def test_an_actions_token_can_do_no_more_than_its_user_and_dies_with_it(server, tmp_path):
+    packs.install(server, FAMILY)
+    other = server.call("POST", "/executions", {"action": "family.child"}, wait=60)
+    requests = [
+        ["POST", "/executions", {"action": "family.child"}],
+        ["POST", "/executions", {"action": "core.noop"}],
+        ["POST", "/executions", {"action": "core.shell", "parameters": {"cmd": "true"}}],
+        ["GET", f"/executions/{other['id']}"],
+        ["GET", "/secrets"],
+        ["POST", "/tokens", {"user": "me", "role": "admin"}],
+    ]
+    for caller, starts in [
+        (server, ["ok", "ok", "ok"]),
+        (server.as_a("operator"), ["ok", "ok", 403]),
+        (server.as_a("operator", allow=["family.*"]), ["ok", 403, 403]),
+    ]:
+        record = caller.call("POST", "/executions", asks(requests=requests, keep=str(tmp_path / "token")), wait=60)
+        assert record["result"] == [*starts, 404, 403, 403]
+    token = (tmp_path / "token").read_text()
+    assert "not running" in server.using(token).refused(401, "GET", "/whoami")
+    assert server.file(record).startswith(b"********_")
+    alive = server.submit({"long.sh": "echo; sleep 600"})
+    server.first_line(alive)
+    server.using(token.replace(f"_{record['id']}_", f"_{alive['id']}_")).refused(401, "GET", "/whoami")
+    server.cancel(alive)
+
+
+def test_children_and_theirs_are_cancelled_with_their_parent(either):
+    server, _ = either.start("w")
+    sleeping = {"action": "core.sleep", "parameters": {"seconds": 600}}
+    packs.install(server, FAMILY)
+    in_the_background = asks(
+        requests=[["POST", "/executions", sleeping], ["POST", "/executions", sleeping | {"on": "nobody"}]]
+    )
+    parent = server.call(
+        "POST",
+        "/executions",
+        asks(requests=[["POST", "/executions?wait=100", each] for each in (in_the_background, sleeping)]),
+    )
+    until(
+        lambda: (
+            [each["status"] for each in server.call("GET", "/executions")["items"]][::-1]
+            == ["running", "succeeded", "running", "pending", "running"]
+        )
+    )
+    server.as_a("operator", "ana").cancel(parent)
+    records = [server.wait(each) for each in server.call("GET", "/executions")["items"]][::-1]
+    assert [each["cancelled_by"] for each in records] == ["ana", None, "ana", "ana", "ana"]
+
+
+def test_with_no_server_a_shell_action_starts_another_with_the_command(machine):
+    script = machine.write("parent.sh", "attune run core.echo message=from-the-child --json")
+    record = machine.json("run", script)
+    assert (record["result"]["parent"], record["result"]["status"]) == (record["id"], "succeeded")
