@@ -1,12 +1,11 @@
 """One server on SQLite with 200 remote workers, and a 1 GiB file from a remote worker to a client."""
 
 import hashlib
-import os
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from support import processes
@@ -34,9 +33,14 @@ def fan_out(cluster, server):
 
 def peak_of_download(machine, record, name, path):
     command = machine.start("files", record["id"], name, "-o", path, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(command.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss * 1024
+    # What `wait4` would say includes our own memory, from before its exec.
+    peak = 0
+    while command.poll() is None:
+        with suppress(KeyError):
+            peak = processes.peak_memory(command.pid)
+        time.sleep(0.005)
+    assert command.returncode == 0
+    return peak
 
 
 def large_file(cluster, server):

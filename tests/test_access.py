@@ -1,6 +1,7 @@
 """Tokens, what an operator may not do, environments, and the audit trail."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import attune
 from support import packs
@@ -81,6 +82,11 @@ def test_an_operator_runs_no_code_of_their_own_without_a_grant(server):
         == "succeeded"
     )
     assert server.as_a("operator", allow=["script.*"]).shell("true")["status"] == "succeeded"
+    packs.install(server, stackstorm("local-shell-cmd", "cmd: {default: ls}\ncwd: {required: true}", ref="listing"))
+    named = server.as_a("operator", allow=["listing.a", "script.*"])
+    named.refused(403, "POST", "/executions", {"action": "listing.a", "parameters": {"cwd": "/"}})
+    impostor = packs.request_for(named, {"pack.yaml": "ref: listing", "actions/a.sh": "env"}, "a")
+    assert "no other code" in named.refused(403, "POST", "/executions", impostor)
     granted.refused(403, "POST", "/packs", b"")
     assert packs.install(server.as_a("operator", grants=["install"]), {"pack.yaml": "ref: theirs"})["ref"] == "theirs"
 
@@ -147,8 +153,14 @@ def test_events_tell_of_what_the_token_may_see_and_stop_with_it(machine):
         assert [(each := next(changes))["id"], each["status"]] == [record["id"], "running"]
         server.cancel(record)
         assert next(changes)["status"] == "cancelled"
-        server.call("DELETE", "/tokens/1")
-        assert list(changes) == []
+        with ThreadPoolExecutor() as pool:
+            record = server.call("POST", "/executions", {"action": "core.sleep", "parameters": {"seconds": 600}})
+            waiting = pool.submit(viewer.http.get, f"/executions/{record['id']}?wait=100")
+            next(changes)
+            server.call("DELETE", "/tokens/1")
+            assert list(changes) == []
+            server.cancel(record)
+            assert waiting.result().status_code == 401
 
 
 def test_the_client_lists_follows_reruns_and_fans_out(server):

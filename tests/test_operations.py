@@ -29,7 +29,8 @@ def test_an_operation_runs_once_on_each_matching_worker_within_its_terms(either)
         409, "POST", "/operations", {"action": "core.noop", "labels": {"role": "web"}}
     )
 
-    request = server.request_for({"a.sh": "sleep 0.1"}, parallel=2, idempotency_key="k")
+    limited = {"a.yaml": "concurrency: {limit: 3, when_full: cancel}", "a.sh": "sleep 0.1"}
+    request = server.request_for(limited, parallel=2, idempotency_key="k")
     paired = server.call("POST", "/operations", request, wait=60)
     assert paired["counts"] == {"succeeded": 4} and most_at_once(paired["executions"]) == 2
     assert server.call("POST", "/operations", request)["uuid"] == paired["uuid"]
@@ -150,7 +151,7 @@ def test_an_actions_token_can_do_no_more_than_its_user_and_dies_with_it(server, 
         assert record["result"] == [*starts, 404, 403, 403]
     token = (tmp_path / "token").read_text()
     assert "not running" in server.using(token).refused(401, "GET", "/whoami")
-    assert server.file(record).startswith(b"********_")
+    assert server.file(record).startswith(b"attune_run********_")
     alive = server.submit({"long.sh": "echo; sleep 600"})
     server.first_line(alive)
     server.using(token.replace(f"_{record['id']}_", f"_{alive['id']}_")).refused(401, "GET", "/whoami")

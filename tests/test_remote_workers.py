@@ -9,7 +9,7 @@ import pytest
 from attune.links import letters
 from attune.model.execution import Outcome, Report, Segment
 from support import packs, processes, web
-from support.cluster import LONG
+from support.cluster import LONG, Cluster
 from support.product import need, until
 from support.servers import free_port
 from support.wire import Wire, port_of
@@ -74,6 +74,7 @@ def test_a_cut_connection_or_a_lost_reply_loses_nothing_and_repeats_nothing(eith
     either.open_gate("later")
     until(lambda: list(worker.machine.home.glob("run/*/outcome-*.json")))
     worker.kill()
+    worker.machine.cli("run", "core.noop")
     wire.restore()
     start()
     assert [server.wait(each)["status"] for each in (ending, endless)] == ["succeeded", "abandoned"]
@@ -88,8 +89,25 @@ def test_it_is_lost_while_cut_off_comes_back_and_ends_when_its_token_is_revoked(
     wire.restore()
     until(lambda: not processes.alive(pid))
     assert server.shell("true")["worker"] == "far"
+    pid = int(server.first_line(server.submit(LONG)))
     server.call("DELETE", "/tokens/1")
-    assert worker.process.wait() == 2 and "revoked" in worker.machine.log
+    assert worker.process.wait() == 2 and "revoked" in worker.machine.log and not processes.alive(pid)
+
+
+def test_what_a_proxy_finds_too_large_fails_the_execution_and_holds_nothing_up(machine):
+    server = machine.serve("--port", 0, "--no-worker")
+
+    def proxy(request):
+        if len(request.body) > 100_000:
+            return 413, {}, b"<html>"
+        headers = {"Authorization": request.headers["Authorization"]}
+        reply = server.http.request(request.command, server.url + request.path, content=request.body, headers=headers)
+        return reply.status_code, {}, reply.content
+
+    with web.serving(proxy) as url, closing(Cluster(machine.folder, None)) as cluster:
+        cluster.work_remotely(url, server.token_for("worker"), "far")
+        assert "A proxy in front of" in server.shell("seq 100000 > $ATTUNE_FILES_DIR/big")["error"]
+        server.stop()
 
 
 def test_a_worker_gets_and_writes_only_what_is_its_own(machine):

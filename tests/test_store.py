@@ -12,7 +12,7 @@ import sqlalchemy
 from attune.model.errors import StorageError, UnreachableError
 from attune.model.execution import Outcome, Report, Segment
 from attune.service import contents
-from attune.store import files, tables, transitions
+from attune.store import files, retirement, tables, transitions
 from support.store import Store
 
 DONE = Outcome(return_code=0, duration_ms=1)
@@ -79,7 +79,7 @@ def test_a_record_starts_once_and_finishes_once_and_only_for_its_holder(store):
     # A cancel that the action's own end overtakes.
     store.write(transitions.cancel, 1, "late")
     assert store.report("a", 1, DONE) == store.report("a", 1, replace(DONE, return_code=9)) == "taken"
-    store.write(transitions.retire_worker, "a", "gone", lost=True)
+    store.write(retirement.retire_worker, "a", "gone", lost=True)
     assert store.report("a", 2, DONE) == "late"
     assert store.sql("SELECT status, return_code, cancelled_by FROM execution ORDER BY id") == [
         ("succeeded", 0, None),
@@ -97,7 +97,7 @@ def test_a_start_whose_reply_was_lost_is_given_again_only_to_its_own_worker(stor
 
 def test_a_worker_whose_heartbeat_came_after_all_is_not_retired(store):
     store.register("a")
-    assert not store.write(transitions.retire_worker, "a", "gone", lost=True, heartbeat="an earlier one")
+    assert not store.write(retirement.retire_worker, "a", "gone", lost=True, heartbeat="an earlier one")
     assert store.sql("SELECT status FROM worker") == [("active",)]
 
 

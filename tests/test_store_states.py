@@ -16,7 +16,7 @@ from hypothesis.stateful import (
 )
 
 from attune.model.execution import Outcome
-from attune.store import queue, transitions, workers
+from attune.store import queue, retirement, transitions, workers
 from support.store import LIMIT
 
 OUTCOMES = {
@@ -135,7 +135,7 @@ class Transitions(RuleBasedStateMachine):
     @rule(data=st.data())
     def lose(self, data):
         name = data.draw(st.sampled_from(list(self.workers)))
-        assert self.store.write(transitions.retire_worker, name, "gone", lost=True) == self.workers[name].alive
+        assert self.store.write(retirement.retire_worker, name, "gone", lost=True) == self.workers[name].alive
         self.workers[name].alive = False
         self.take_back(name)
         for number, record in list(self.records.items()):

@@ -39,6 +39,8 @@ _EXPLANATIONS: dict[type[Exception], Callable[[Any], AttuneError]] = {
 
 def _answering_with(explain: Callable[[Any], AttuneError]) -> Callable[[Request, Exception], Awaitable[Response]]:
     async def answer(_: Request, error: Exception) -> Response:
-        return problem(explain(error))
+        answered = problem(explain(error))
+        answered.headers.update(getattr(error, "headers", None) or {})
+        return answered
 
     return answer

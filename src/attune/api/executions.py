@@ -68,24 +68,26 @@ _FILTERS = {
     "limit",
     "cursor",
 }
-_IDEMPOTENCY_KEY = "Idempotency-Key"
+IDEMPOTENCY_KEY = "Idempotency-Key"
 _LONGEST_PRUNING_SECONDS = 20
 _POSITION = re.compile(r"([0-9]{1,15}):([0-9]{1,15}):([0-9]{1,15})")
 
 
-@router.post("/executions", **described(shapes.RECORD, 201, REQUEST))
+@router.post("/executions", **described(shapes.RECORD, 201, REQUEST, header=IDEMPOTENCY_KEY))
 async def submit(access: Operator, wait: Wait = 0) -> Response:
     """With an `Idempotency-Key` header, the same request sent again gives the same record."""
-    return reply_text(await access.service.executions.submit(access.caller, await request_in(access), wait), 201)
+    return await access.after_waiting(
+        access.service.executions.submit(access.caller, await request_in(access), wait), 201
+    )
 
 
 async def request_in(access: Access) -> Any:
     request = await access.json(envelope=1)
-    if (key := access.request.headers.get(_IDEMPOTENCY_KEY)) is not None and isinstance(request, dict):
+    if (key := access.request.headers.get(IDEMPOTENCY_KEY)) is not None and isinstance(request, dict):
         # Headers are read as Latin-1, and the same key may come in a body the next time.
         key = key.encode("latin-1").decode(errors="replace")
         if request.get("idempotency_key") not in (None, key):
-            raise RefusedError(f"The header {_IDEMPOTENCY_KEY} and the field idempotency_key differ. Give one.")
+            raise RefusedError(f"The header {IDEMPOTENCY_KEY} and the field idempotency_key differ. Give one.")
         request["idempotency_key"] = key
     return request
 
@@ -131,18 +133,18 @@ async def list_executions(
 
 @router.get("/executions/{key}", **described(shapes.RECORD))
 async def show(access: Viewer, key: str, wait: Wait = 0) -> Response:
-    return reply_text(await access.service.executions.get(access.caller, key, wait))
+    return await access.after_waiting(access.service.executions.get(access.caller, key, wait))
 
 
 @router.post("/executions/{key}/cancel", **described(shapes.RECORD))
 async def cancel(access: Operator, key: str, wait: Wait = 0) -> Response:
-    return reply_text(await access.service.executions.cancel(access.caller, key, wait))
+    return await access.after_waiting(access.service.executions.cancel(access.caller, key, wait))
 
 
 @router.post("/executions/{key}/rerun", **described(shapes.RECORD, 201))
 async def rerun(access: Operator, key: str, wait: Wait = 0) -> Response:
     refuse_idempotency_header(access, "Submit the request itself.")
-    return reply_text(await access.service.executions.rerun(access.caller, key, wait), 201)
+    return await access.after_waiting(access.service.executions.rerun(access.caller, key, wait), 201)
 
 
 @router.get("/executions/{key}/files", **described(shapes.listing(shapes.FILE)))
@@ -172,7 +174,7 @@ async def show_data_key(access: Admin, key: str) -> Response:
     return reply(await access.service.artifacts.data_key(access.caller, key))
 
 
-@router.get("/executions/{key}/logs", **described(**_EVENTS))
+@router.get("/executions/{key}/logs", **described(**_EVENTS, header="Last-Event-ID"))
 async def follow(access: Viewer, key: str) -> Response:
     """Server-sent events: `stdout`, `stderr`, `message`, `waiting`, `damage`, `end`. Resume with `Last-Event-ID`."""
     resumed = access.request.headers.get("last-event-id") or "0:0:0"
@@ -209,8 +211,8 @@ async def prune(access: HomeOwner) -> Response:
 
 def refuse_idempotency_header(access: Access, remedy: str) -> None:
     """To ignore it would let the caller believe that sending again is safe."""
-    if _IDEMPOTENCY_KEY in access.request.headers:
-        raise RefusedError(f"This route takes no {_IDEMPOTENCY_KEY} header. {remedy}")
+    if IDEMPOTENCY_KEY in access.request.headers:
+        raise RefusedError(f"This route takes no {IDEMPOTENCY_KEY} header. {remedy}")
 
 
 def _time(text: str | None) -> datetime | None:

@@ -9,12 +9,15 @@ from attune.api import shapes
 from attune.api.plumbing import described, problem, reply
 from attune.model.errors import AttuneError
 
+_ABOUT = "A token is for one environment. The server's own names one in the header `Attune-Environment`."
 _OK = described(shapes.having(status=shapes.TEXT))
 
 
 def create(check_readiness: Callable[[], Awaitable[None]]) -> FastAPI:
     # The stock documentation pages load their scripts from the internet.
-    application = FastAPI(title="Attune", version="1", docs_url=None, redoc_url=None, redirect_slashes=False)
+    application = FastAPI(
+        title="Attune", version="1", description=_ABOUT, docs_url=None, redoc_url=None, redirect_slashes=False
+    )
     generate = application.openapi
 
     def openapi() -> dict[str, Any]:

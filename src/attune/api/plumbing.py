@@ -96,6 +96,13 @@ class Access:
         Checker(schema, "field").check(body, "The request")
         return body
 
+    async def after_waiting(self, answer: Awaitable[str], status: int = 200) -> Response:
+        """A wait may outlast the token."""
+        began, text = time.monotonic(), await answer
+        if time.monotonic() - began > _RECHECK_SECONDS:
+            await _identify(self.request, self.token)
+        return reply_text(text, status)
+
     def events(self, texts: AsyncIterator[str]) -> Response:
         """Server-sent ones. They stop soon after the token is revoked, or has expired."""
 
@@ -178,7 +185,12 @@ def problem(error: AttuneError) -> Response:
 
 
 def described(
-    gives: Schema, status: int = 200, takes: Schema | None = None, gives_as: str = _JSON, takes_as: str = _JSON
+    gives: Schema,
+    status: int = 200,
+    takes: Schema | None = None,
+    gives_as: str = _JSON,
+    takes_as: str = _JSON,
+    header: str | None = None,
 ) -> dict[str, Any]:
     """For OpenAPI: a route reads its own body and writes its own reply."""
     refusal = {"description": "The cause is in `detail`.", "content": {_PROBLEM: {"schema": PROBLEM}}}
@@ -191,5 +203,6 @@ def described(
             "503": refusal,
             "507": refusal,
         },
-        "openapi_extra": takes and {"requestBody": {"required": True, "content": {takes_as: {"schema": takes}}}},
+        "openapi_extra": {"parameters": [{"name": header, "in": "header", "schema": {"type": "string"}}] * bool(header)}
+        | ({"requestBody": {"required": True, "content": {takes_as: {"schema": takes}}}} if takes else {}),
     }

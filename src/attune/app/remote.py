@@ -17,7 +17,7 @@ from attune.isolation.strays import INCARNATION_VARIABLE, kill_strays
 from attune.links.remote import RemoteLink
 from attune.model.errors import RefusedError, UnreachableError
 from attune.model.loops import Tasks, background_tasks, outlasting_outages, patiently
-from attune.model.worker import LOCK_FILE, WORKERS_FOLDER
+from attune.model.worker import LOCK_FILE, REMOTE, WORKERS_FOLDER
 from attune.worker import parcels
 from attune.worker.service import Worker
 
@@ -46,7 +46,7 @@ async def assemble(
 class RemoteAssembly:
     def __init__(self, settings: Settings, link: RemoteLink, tasks: Tasks) -> None:
         self.tasks = tasks
-        self.worker = Worker(settings, link, temporary=False)
+        self.worker = Worker(settings, link, temporary=False, prefix=REMOTE)
         self._settings = settings
         self._link = link
         self._started = False
@@ -58,7 +58,7 @@ class RemoteAssembly:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        for folder in (self._settings.home / WORKERS_FOLDER).glob("[!.]*"):
+        for folder in (self._settings.home / WORKERS_FOLDER).glob(f"{REMOTE}*"):
             if not home.is_locked(folder / LOCK_FILE):
                 await patiently("Delivering what an earlier run left", partial(self._bury, folder))
         async with self.worker.running():

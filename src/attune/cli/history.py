@@ -14,7 +14,7 @@ from attune.cli.running import Id
 from attune.cli.session import Session, command
 from attune.cli.watching import Record, event_bytes, gist
 from attune.client.connection import Connection, path_of
-from attune.model.errors import DamageError, RefusedError, size_text
+from attune.model.errors import AttuneError, DamageError, RefusedError, size_text
 from attune.model.placement import labels_text
 
 commands = typer.Typer()
@@ -208,6 +208,11 @@ def _save(chunks: Iterator[bytes], path: Path) -> int:
             return _copy(itertools.chain([first], chunks), file)
     except OSError as error:
         raise RefusedError(f"{path} cannot be written: {error.strerror}.") from None
+    except AttuneError:
+        # A part of it could be taken for the whole.
+        if path.is_file() and not path.is_symlink():
+            path.unlink()
+        raise
 
 
 def _copy(chunks: Iterator[bytes], sink: Any) -> int:

@@ -123,28 +123,23 @@ class Connection:
 
     def wait(self, key: int | str, seconds: float | None = None, follow_retries: bool = True) -> dict[str, Any]:
         """Gives the record once it has finished, or as it stands after `seconds`. Of retries, it gives the last."""
-        until = time.monotonic() + (float("inf") if seconds is None else seconds)
-        outage = _Outage(self)
-        while True:
-            with outage.tolerated():
-                left = max(until - time.monotonic(), 0)
-                record: dict[str, Any] = self.call("GET", path_of("executions", key), wait=min(left, _WAIT_SECONDS))
-                if record["retried_by"] and follow_retries:
-                    key = record["retried_by"]
-                elif record["status"] not in UNFINISHED or time.monotonic() >= until:
-                    return record
-                outage.over()
+        return self._wait("executions", key, seconds, follow_retries)
 
     def wait_for_operation(self, key: str, seconds: float | None = None) -> dict[str, Any]:
         """Gives it once all of it has finished, or as it stands after `seconds`."""
+        return self._wait("operations", key, seconds, follow_retries=False)
+
+    def _wait(self, kind: str, key: int | str, seconds: float | None, follow_retries: bool) -> dict[str, Any]:
         until = time.monotonic() + (float("inf") if seconds is None else seconds)
         outage = _Outage(self)
         while True:
             with outage.tolerated():
                 left = max(until - time.monotonic(), 0)
-                operation: dict[str, Any] = self.call("GET", path_of("operations", key), wait=min(left, _WAIT_SECONDS))
-                if operation["status"] != "running" or time.monotonic() >= until:
-                    return operation
+                found: dict[str, Any] = self.call("GET", path_of(kind, key), wait=min(left, _WAIT_SECONDS))
+                if follow_retries and found["retried_by"]:
+                    key = found["retried_by"]
+                elif found["status"] not in UNFINISHED or time.monotonic() >= until:
+                    return found
                 outage.over()
 
     def with_whole_records(self, operation: dict[str, Any]) -> dict[str, Any]:
@@ -233,6 +228,8 @@ def error_in(response: httpx2.Response) -> AttuneError:
     try:
         detail = str(json.loads(response.read())["detail"])
     except (ValueError, LookupError, TypeError):
+        if status == TooLargeError.status:
+            return TooLargeError(f"A proxy in front of {response.url.host} takes no request of this size.")
         return UnreachableError(
             f"{response.url.host} answered {status} {response.reason_phrase}, and not as Attune does."
         )

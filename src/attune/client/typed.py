@@ -1,4 +1,5 @@
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
@@ -33,8 +34,8 @@ class _Filters(TypedDict, total=False):
     status: list[str]
     operation: str
     parent: int
-    since: str
-    until: str
+    since: datetime | str
+    until: datetime | str
 
 
 class Client:
@@ -91,7 +92,8 @@ class Client:
 
     def executions(self, *, limit: int | None = None, **filters: Unpack[_Filters]) -> Iterator[Execution]:
         """Newest first. Large fields are left out, and named in `omitted`."""
-        return map(Execution.from_json, self._connection.executions(limit, **filters))
+        times = {name: each.astimezone().isoformat() for name, each in filters.items() if isinstance(each, datetime)}
+        return map(Execution.from_json, self._connection.executions(limit, **{**filters, **times}))
 
     def follow(self, execution: int | str) -> Iterator[tuple[str, str]]:
         """Its output as it comes, until it has finished: `stdout`, `stderr` or `message`, and the text."""

@@ -19,7 +19,7 @@ from attune.model.loops import outlasting_outages
 from attune.model.news import News
 from attune.model.worker import Assignment, Registration, shut_down
 from attune.service.facade import Service
-from attune.store import executions, packs, transitions, workers
+from attune.store import executions, packs, retirement, transitions, workers
 from attune.store.database import Database
 from attune.store.transaction import alongside, write_of
 
@@ -113,7 +113,7 @@ class DirectLink:
 
     async def deregister(self) -> None:
         reason = shut_down(self._registration.name)
-        await self._database.write(transitions.retire_worker, self._holder, reason, lost=False)
+        await self._database.write(retirement.retire_worker, self._holder, reason, lost=False)
 
     def _receive(self, body: bytes) -> None:
         """A message starts nothing. It makes the worker look at what the database has assigned to it."""

@@ -19,7 +19,7 @@ from attune.model.worker import REMOTE, Assignment, Registration, shut_down
 from attune.secrets.sealing import is_sealed
 from attune.service.executions import TICK_SECONDS
 from attune.service.facade import Service
-from attune.store import audit, executions, files, packs, secrets, transitions, workers
+from attune.store import audit, executions, files, packs, retirement, secrets, transitions, workers
 from attune.store.database import Database
 
 
@@ -115,7 +115,7 @@ class Gateway:
         def retire(connection: Connection) -> None:
             if name := workers.name_of(connection, holder := _holder(caller, life)):
                 reason = f"Its worker, {name}, died before it finished." if lost else shut_down(name)
-                transitions.retire_worker(connection, holder, reason, lost)
+                retirement.retire_worker(connection, holder, reason, lost)
 
         await self._database.write(retire)
 

@@ -5,6 +5,7 @@ import os
 import re
 from dataclasses import dataclass
 from enum import Enum
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from attune.model.errors import ForbiddenError
@@ -21,7 +22,7 @@ class Right(Enum):
 
     LOOK = "a viewer, an operator or an admin"
     RUN = "an operator or an admin"
-    SEND_CODE = "an admin, or an operator with `--grant code` or `--allow 'script.*'`"
+    SEND_CODE = "an admin, or an operator with `--grant code` or, for a script, `--allow 'script.*'`"
     INSTALL = "an admin, or an operator with `--grant install`"
     ADMINISTER = "an admin"
     OWN = "the server's own token, in admin.token"
@@ -52,12 +53,12 @@ class Caller:
 
     @cached_property
     def allowed(self) -> str | None:
-        """A regular expression that Python and PostgreSQL read alike."""
+        """The same as a regular expression, for either database."""
         each = (re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".") for pattern in self.allow)
         return f"^(?:{'|'.join(each)})$" if self.allow else None
 
     def allows(self, action: str) -> bool:
-        return self.allowed is None or re.match(self.allowed, action) is not None
+        return not self.allow or any(fnmatchcase(action, pattern) for pattern in self.allow)
 
     def sees(self, execution: int, action: str, parent: int | None) -> bool:
         return self.allows(action) and (self.parent is None or self.parent in (execution, parent))

@@ -14,8 +14,6 @@ SHORTEST_MASKED = 6
 """Masking a shorter value would garble innocent text, and give the value away by where it does."""
 NAME_PATTERN = "^[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}$"
 NAME_RULE = "a name of up to 200 ASCII letters, digits, `_`, `-` and `.`."
-SCOPES = ("system", "pack", "action")
-"""From the widest to the narrowest."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from attune.model.loops import outlasting_outages
 from attune.model.placement import Incarnation
 from attune.model.worker import LOCK_FILE, MISSED_HEARTBEATS, REMOTE, WORKERS_FOLDER
 from attune.service.reports import Reports
-from attune.store import queue, transitions, workers
+from attune.store import queue, retirement, workers
 from attune.store.database import Database
 from attune.worker import parcels
 
@@ -51,7 +51,8 @@ class Recovery:
         """Also sees to what the dead have left in this home although the database no longer knows them."""
         await self._look()
         for folder in (self._settings.home / WORKERS_FOLDER).glob("[!.]*"):
-            if not home.is_locked(folder / LOCK_FILE):
+            # What a remote worker has left is for its server.
+            if not folder.name.startswith(REMOTE) and not home.is_locked(folder / LOCK_FILE):
                 await self._bury(folder, "")
 
     async def _look(self) -> None:
@@ -79,7 +80,7 @@ class Recovery:
             return
         if silence > MISSED_HEARTBEATS * worker.heartbeat_interval:
             reason = f"Its worker, {worker.name}, missed {MISSED_HEARTBEATS} heartbeats."
-            if transitions.retire_worker(connection, worker.id, reason, lost=True, heartbeat=worker.last_heartbeat):
+            if retirement.retire_worker(connection, worker.id, reason, lost=True, heartbeat=worker.last_heartbeat):
                 log.warning("The worker %s missed %d heartbeats, and is given up.", worker.name, MISSED_HEARTBEATS)
         elif is_slow:
             workers.withhold_work(connection, worker.id, stalled=_UNRESPONSIVE)
@@ -99,7 +100,7 @@ class Recovery:
         await asyncio.to_thread(kill_strays, INCARNATION_VARIABLE, holder := folder.name)
         await parcels.deliver_all(folder, partial(self._reports.take, holder))
         reason = f"Its worker{f', {name},' if name else ''} died before it finished."
-        await self._database.write(transitions.retire_worker, holder, reason, lost=True)
+        await self._database.write(retirement.retire_worker, holder, reason, lost=True)
         await asyncio.to_thread(remove_tree, folder)
 
 

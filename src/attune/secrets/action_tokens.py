@@ -4,17 +4,18 @@ import hmac
 import re
 from functools import lru_cache
 
-_PREFIX = "attune_run_"
-_FORM = re.compile(rf"{_PREFIX}[0-9a-f]{{32}}_([0-9]{{1,18}})_[0-9a-f]{{32}}")
+_PREFIX = "attune_run"
+_FORM = re.compile(rf"{_PREFIX}~[0-9a-f]{{32}}_([0-9]{{1,18}})_[0-9a-f]{{32}}")
 
 
 @lru_cache(1024)
 def shared_part(key: str) -> str:
-    return _PREFIX + _mark(key, "shared")
+    """It starts with what little other output ends in."""
+    return "~" + _mark(key, "shared")
 
 
 def token_for(key: str, execution: int) -> str:
-    return f"{shared_part(key)}_{execution}_{_mark(key, str(execution))}"
+    return f"{_PREFIX}{shared_part(key)}_{execution}_{_mark(key, str(execution))}"
 
 
 def execution_named_in(token: str) -> int | None:

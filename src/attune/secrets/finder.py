@@ -1,5 +1,6 @@
 """Finds every spelling of a set of secrets in one pass, and tells where one may be about to begin."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
@@ -81,7 +82,30 @@ class Finder:
         return BytesAhoCorasick(self._patterns, implementation=Implementation.DFA) if fits else None
 
 
+class TokenFinder(Finder):
+    """For what every execution has to mask: one text, as it is, whose first character is a rare one.
+
+    So it needs no automaton, and next to no innocent output is held back for it.
+    """
+
+    def __init__(self, token: str) -> None:
+        super().__init__([token])
+        self._token = token.encode()
+
+    def spans(self, data: bytes) -> list[tuple[int, int]]:
+        return [found.span() for found in re.finditer(re.escape(self._token), data)] if self._token in data else []
+
+    def open_end(self, data: bytes) -> int:
+        _, mark, rest = data[1 - len(self._token) :].rpartition(self._token[:1])
+        return len(mark + rest) if mark and self._token.startswith(mark + rest) else 0
+
+
+@lru_cache(1024)
+def token_finder(token: str) -> Finder:
+    return TokenFinder(token)
+
+
 @lru_cache(8)
-def shared_finder(values: frozenset[str], token: str) -> Finder:
+def shared_finder(values: frozenset[str]) -> Finder:
     """For stored secrets, which one execution after another is given."""
-    return Finder([*values, token])
+    return Finder(values)

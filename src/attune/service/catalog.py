@@ -119,6 +119,8 @@ class Catalog:
         return await self._database.read(self._configs.problem, caller.environment.id, version.pack)
 
     async def actions(self, caller: Caller, pack: str | None = None) -> list[dict[str, Any]]:
+        if pack and caller.allow:
+            await self.pack(caller, pack)
         described = []
         for ref in [pack] if pack else await self._refs_of_packs(caller):
             version = await self.current(caller, ref)

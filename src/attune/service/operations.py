@@ -105,7 +105,13 @@ class Operations:
         rows = [prepared.row(on=name, taker=taker, idempotency_key=None) for name, (taker, _) in targets.items()]
         rows[0]["idempotency_key"] = prepared.row()["idempotency_key"]
         (admitted,) = self._admission.admit(
-            connection, [[row | {"operation": key, "lane": None, "not_before": operations.HELD} for row in rows]]
+            connection,
+            [
+                [
+                    row | {"operation": key, "lane": None, "not_before": operations.HELD, "cancel_when_full": False}
+                    for row in rows
+                ]
+            ],
         )
         about = {
             "environment_id": caller.environment.id,
@@ -114,9 +120,7 @@ class Operations:
             "parent": caller.parent,
         }
         operations.add(connection, about | terms | {"uuid": key, "invoked": moment(connection)})
-        doomed = {
-            each.id: fate for each, (_, fate) in zip(admitted, targets.values(), strict=True) if fate and each.is_fresh
-        }
+        doomed = {each.id: fate for each, (_, fate) in zip(admitted, targets.values(), strict=True) if fate}
         transitions.finish(connection, [(each, doomed[each.id]) for each in transitions.lock(connection, list(doomed))])
         operations.advance(connection, key)
         return key
@@ -125,7 +129,7 @@ class Operations:
         self, connection: Connection, caller: Caller, action: Action, labels: dict[str, str]
     ) -> dict[str, tuple[str | None, Outcome | None]]:
         """By name: the temporary worker that is to take it, and how it ends if it cannot start."""
-        residents = {each.worker_id for each in workers.incarnations(connection) if not each.temporary}
+        residents = {each.worker_id for each in workers.incarnations(connection) if not each.temporary and each.slots}
         own, targets = self._executions.reservation, dict[str, tuple[str | None, Outcome | None]]()
         for row in workers.of_environment(connection, caller.environment.id):
             abilities, taker, fate = json.loads(row.capabilities), None, None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from attune.model.action import Action
-from attune.model.caller import Caller, Right
+from attune.model.caller import SCRIPT_PACK, Caller, Right
 from attune.model.errors import ForbiddenError, RefusedError
 from attune.model.subschemas import children
 
@@ -20,6 +20,9 @@ def check_request(caller: Caller, request: dict[str, Any]) -> None:
     caller.require_action(request["action"])
     if request.get("pack_digest") or request.get("working_dir"):
         caller.require(Right.SEND_CODE)
+        # Under another pack's name, it would get that pack's secrets.
+        if not caller.may_run_any_code and not request["action"].startswith(f"{SCRIPT_PACK}."):
+            raise ForbiddenError(f"This token may send scripts, but no other code for {request['action']}. {_REMEDY}")
     if caller.depth > _DEEPEST:
         raise RefusedError(f"Actions may start each other only {_DEEPEST} deep.")
 
@@ -27,16 +30,12 @@ def check_request(caller: Caller, request: dict[str, Any]) -> None:
 def check_parameters(caller: Caller, action: Action, passed: dict[str, Any], pasted: dict[str, Any]) -> None:
     if caller.may_run_any_code or not action.code_parameters:
         return
-    # To name an action that is nothing but a shell can only be meant as leave to use it.
-    is_a_shell = not set(action.code_parameters).isdisjoint(action.parameters.get("required", ()))
-    if is_a_shell and action.ref in caller.allow:
-        return
     for name in action.code_parameters:
-        if name in passed:
-            exactly = f" or `--allow {action.ref}`." if is_a_shell else "."
-            raise ForbiddenError(
-                f"The parameter {name!r} of {action.ref} amounts to running code. {_REMEDY[:-1]}{exactly}"
-            )
+        # To name an action that is nothing without a command can only be meant as leave to give one.
+        is_its_purpose = name == "cmd" and name in action.parameters.get("required", ())
+        if name in passed and not (is_its_purpose and action.ref in caller.allow):
+            remedy = f"{_REMEDY[:-1]} or `--allow {action.ref}`." if is_its_purpose else _REMEDY
+            raise ForbiddenError(f"The parameter {name!r} of {action.ref} amounts to running code. {remedy}")
     for name, value in pasted.items():
         if not all(map(_PLAIN_WORD.fullmatch, _texts(value))):
             raise ForbiddenError(

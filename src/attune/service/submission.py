@@ -28,7 +28,7 @@ _SECONDS = {"type": ["number", "null"], "exclusiveMinimum": 0, "maximum": LONGES
 _NAME = {"type": ["string", "null"], "minLength": 1, "maxLength": 255}
 REQUEST = closed(
     {
-        "action": {"type": "string", "description": "pack.action"},
+        "action": {"type": "string", "maxLength": 400, "description": "pack.action"},
         "parameters": {"type": ["object", "null"]},
         "context": {"type": ["object", "null"], "description": "Reaches the action as ATTUNE_CONTEXT_*."},
         "timeout": _SECONDS,

@@ -8,9 +8,8 @@ from sqlalchemy import Connection, and_, bindparam, case, func, insert, or_, sel
 
 from attune.model import jsontext
 from attune.model.execution import Outcome, Report, cancelled_outcome
-from attune.model.placement import demand_from
 from attune.model.retry import Retry
-from attune.store import files, lease, queue, submissions, workers
+from attune.store import files, submissions
 from attune.store.prepared import Prepared, among
 from attune.store.tables import (
     Text,
@@ -90,8 +89,8 @@ class Locked(NamedTuple):
     has_children: bool | None
 
 
-_LOCKING = select(*(c[name] for name in Locked._fields)).with_for_update()
-_LOCK = Prepared(_LOCKING.where(among(c.id)))
+LOCKING = select(*(c[name] for name in Locked._fields)).with_for_update()
+_LOCK = Prepared(LOCKING.where(among(c.id)))
 
 
 def lock(connection: Connection, ids: list[int]) -> list[Locked]:
@@ -218,50 +217,12 @@ def cancel(connection: Connection, target: int, user: str, why: str | None = Non
 
 def end_overdue(connection: Connection, count: int) -> None:
     """Those that have not started within the time that their request gave."""
-    overdue = _LOCKING.add_columns(c.request).where(c.start_by <= moment(connection)).limit(count)
+    overdue = LOCKING.add_columns(c.request).where(c.start_by <= moment(connection)).limit(count)
     endings = []
     for *record, request in connection.execute(overdue.with_for_update(skip_locked=True)):
         error = f"It did not start within {json.loads(request)['start_within']:g} s."
         endings.append((Locked(*record), Outcome(stopped="timeout", error=error, error_kind="timeout")))
     finish(connection, endings)
-
-
-def retire_worker(connection: Connection, holder: str, reason: str, lost: bool, heartbeat: str | None = None) -> bool:
-    """Abandons what an incarnation had started, and what no other may take. The rest goes back to the queue.
-
-    With `heartbeat`, it does so only if that is still the last one. Returns whether it did.
-    """
-    lease.hold_off_scheduling(connection)
-    if (worker_id := workers.remove(connection, holder, lost, heartbeat)) is None:
-        return False
-    queue.take_back(connection, holder)
-    held = {
-        row.id: Locked(*row)
-        for column in (c.holder, c.reserved_for)
-        for row in connection.execute(_LOCKING.where(column == holder))
-    }
-    abandoned = Outcome(stopped="abandoned", error=reason)
-    finish(
-        connection,
-        [(each, cancelled_outcome(each.cancelled_by) if each.cancelled_by else abandoned) for each in held.values()],
-    )
-    write_of(connection).news.stops.append(holder)
-    if gone := workers.name_if_gone(connection, worker_id):
-        _abandon_its_share(connection, *gone)
-    return True
-
-
-def _abandon_its_share(connection: Connection, environment: int, name: str) -> None:
-    """An operation does not wait for a worker to come back."""
-    waiting = select(c.id, c.demand).where(
-        c.finished.is_(None), c.operation.is_not(None), c.environment_id == environment
-    )
-    ids = [number for number, demand in connection.execute(waiting) if demand_from(demand).on == name]
-    gone = Outcome(stopped="abandoned", error=f"Its worker, {name}, was gone before it started.")
-    finish(
-        connection,
-        [(each, gone) for each in lock(connection, ids) if each.status == "pending" and not each.reserved_for],
-    )
 
 
 def add_message(connection: Connection, target: int, text: str) -> None:

@@ -91,6 +91,9 @@ class ArtifactManager:
             if self._parcel:
                 with suppress(OSError):
                     self._parcel.unlink()
+        except asyncio.CancelledError:
+            self._save_parcel(outcome, directory)
+            raise
         finally:
             saving.cancel()
             for each in self._logs:
@@ -168,6 +171,9 @@ class ArtifactManager:
                 if isinstance(error, StorageError) and not insist:
                     raise
                 say_outage("Recording outcomes", error)
+            # The worker is going down with an error. That cancel was spent on stopping the action.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError
             await asyncio.sleep(delay := min(2 * delay, _LONGEST_RETRY_SECONDS))
 
     def _ship_soon(self, delay: float = _PACE_SECONDS) -> None:

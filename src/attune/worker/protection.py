@@ -9,7 +9,7 @@ from attune.model.execution import Outcome
 from attune.model.secret import SHORTEST_MASKED, too_short_warning
 from attune.model.secret_fields import texts_in
 from attune.model.worker import Assignment
-from attune.secrets.finder import MOST_SPELLED_OUT, Finder, shared_finder
+from attune.secrets.finder import MOST_SPELLED_OUT, Finder, shared_finder, token_finder
 from attune.secrets.masking import Masker
 from attune.secrets.sealing import DataKey
 
@@ -27,7 +27,7 @@ class Protection:
     def of(cls, assignment: Assignment) -> Self:
         fields = assignment.secret_fields
         own = Finder(text for value in fields.values() for text in _texts(value))
-        finders = shared_finder(assignment.grant.values, assignment.token_part), own
+        finders = shared_finder(assignment.grant.values), own, token_finder(assignment.token_part)
         warnings = [too_short_warning(name) for name, value in fields.items() if _is_too_short(value)]
         if any(finder.size > MOST_SPELLED_OUT for finder in finders):
             warnings.append(

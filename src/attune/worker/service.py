@@ -30,8 +30,8 @@ _GIVEN_UP = Outcome(stopped="abandoned", error="Its worker had been given up as 
 
 
 class Worker:
-    def __init__(self, settings: Settings, link: Link, temporary: bool) -> None:
-        self.incarnation = uuid.uuid4().hex[:16]
+    def __init__(self, settings: Settings, link: Link, temporary: bool, prefix: str = "") -> None:
+        self.incarnation = prefix + uuid.uuid4().hex[:16]
         self._settings = settings
         self._link = link
         self._temporary = temporary
