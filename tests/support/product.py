@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from contextlib import closing, suppress
@@ -18,6 +19,7 @@ import psycopg
 import pytest
 
 from attune.packs import archive
+from support import forking
 
 ROOT = Path(__file__).parent.parent.parent
 ATTUNE = str(Path(sys.executable).with_name("attune"))
@@ -69,9 +71,20 @@ class Machine:
         self._children.append(child)
         return child
 
+    def _start_quickly(self, arguments, env, stdin, stderr):
+        if self.prefix or not forking.can_start(whole := self.env | (env or {})):
+            return self.start(*arguments, env=env, stdin=stdin, stderr=stderr)
+        self._children.append(forking.Forked([ATTUNE, *map(str, arguments)], self.folder, whole, stdin, stderr))
+        return self._children[-1]
+
     def cli(self, *arguments, status=0, env=None, stdin=None):
-        child = self.start(*arguments, env=env, stdin=subprocess.PIPE)
-        raw, errors = child.communicate(stdin)
+        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as said:
+            given.write(stdin or b"")
+            given.seek(0)
+            raw = (child := self._start_quickly(arguments, env, given, said)).stdout.read()
+            child.wait()
+            said.seek(0)
+            errors = said.read()
         done = subprocess.CompletedProcess(arguments, child.returncode, raw.decode(errors="replace"), errors.decode())
         done.raw = raw
         assert done.returncode == status, done
@@ -130,8 +143,8 @@ class Machine:
 
     def service(self, *arguments, **settings):
         """Starts `serve` or `worker`, and does not wait for it."""
-        with (self.folder / "server.log").open("ab") as log:
-            return self.start(*arguments, "--json", env=variables(**settings), stderr=log)
+        with (self.folder / "server.log").open("ab") as log, open(os.devnull) as nothing:
+            return self._start_quickly([*arguments, "--json"], variables(**settings), nothing, log)
 
     def ready(self, process):
         line = process.stdout.readline()

@@ -1,0 +1,125 @@
+"""Starts `attune` as a fork of a process that has imported it already.
+
+The imports are four fifths of a command's processor time, and the tests start over a thousand. All else is as ever:
+a process of its own, with its own arguments, environment and streams. `Machine.start` still goes through exec.
+"""
+
+import functools
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+_IMPORTED = (
+    *("attune.cli.main", "attune.app.embedded", "attune.app.services", "attune.app.remote", "attune.store.postgres"),
+    *(
+        "attune.broker.connection",
+        "alembic.command",
+        "alembic.config",
+        "uvicorn",
+        "httpcore2",
+        "anyio._backends._asyncio",
+    ),
+    *("sqlalchemy.dialects.sqlite", "rich.text", "cryptography.hazmat.primitives.ciphers.aead"),
+)
+# Python reads these before it imports anything.
+_READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ")
+
+
+def can_start(env):
+    return all(env.get(name) == os.environ.get(name) for name in {*env, *os.environ} if name.startswith(_READ_AT_START))
+
+
+@functools.cache
+def _forker():
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        command = [sys.executable, "-P", __file__, str(theirs.fileno())]
+        return ours, subprocess.Popen(
+            command, pass_fds=[theirs.fileno()], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+
+
+class Forked:
+    """As much of a Popen as the tests use. It reads `stdin`, and writes to a pipe and to `stderr`, all open files."""
+
+    def __init__(self, command, cwd, env, stdin, stderr):
+        self.returncode = None
+        self._news, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        reader, writer = os.pipe()
+        self.stdout = open(reader, "rb")  # noqa: SIM115
+        order = json.dumps([command, str(cwd), {name: str(value) for name, value in env.items()}]).encode()
+        with theirs:
+            socket.send_fds(_forker()[0], [order], [stdin.fileno(), writer, stderr.fileno(), theirs.fileno()])
+        os.close(writer)
+        self.pid = int(self._news.recv(32))
+
+    def wait(self):
+        if self.returncode is None:
+            self.returncode = int(self._news.recv(32))
+        return self.returncode
+
+    def poll(self):
+        return self.wait() if self.returncode is not None or select.select([self._news], [], [], 0)[0] else None
+
+    def send_signal(self, number):
+        with suppress(ProcessLookupError):
+            if self.poll() is None:
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with self.stdout, self._news:
+            self.wait()
+
+
+def _serve(orders):
+    """Returns only in the fork that is to be the command."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while (received := socket.recv_fds(orders, 1 << 20, 4))[0]:
+        order, descriptors = received[:2]
+        if os.fork() == 0:
+            orders.close()
+            return _fork_and_report(json.loads(order), *descriptors)
+        for each in descriptors:
+            os.close(each)
+    sys.exit()
+
+
+def _fork_and_report(order, *descriptors):
+    *streams, news = descriptors
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if pid := os.fork():
+        for each in streams:
+            os.close(each)
+        with suppress(OSError):
+            os.write(news, b"%d" % pid)
+            os.write(news, b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        os._exit(0)
+    for target, source in enumerate(streams):
+        os.dup2(source, target)
+    for each in descriptors:
+        os.close(each)
+    sys.argv, cwd, env = order
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+
+
+if __name__ == "__main__":
+    for module in _IMPORTED:
+        __import__(module)
+    _serve(socket.socket(fileno=int(sys.argv[1])))
+    sys.modules["attune.cli.main"].main()
