@@ -12,7 +12,7 @@ cluster: .venv/.installed servers
 test: .venv/.installed .venv/.developing .tools/schemathesis/.installed servers
 	@scripts/system-packages node:nodejs npm:npm git:git openssl:openssl
 	@scripts/s3-server
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n $$(($$(nproc) + 1)) --dist worksteal
 
 chaos: .venv/.installed .venv/.developing servers
 	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)

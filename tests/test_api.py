@@ -1,19 +1,6 @@
-import re
-
-import httpx2
 import pytest
 
 import attune
-
-
-def test_every_route_of_the_api_wants_the_token(server):
-    with httpx2.Client(base_url=server.url, trust_env=False) as stranger:
-        paths = stranger.get("/openapi.json").json()["paths"]
-        routes = [(method, re.sub("{.*?}", "1", path)) for path in paths for method in paths[path] if "/api/" in path]
-        assert len(routes) > 15
-        for headers in {}, {"Authorization": "Bearer wrong"}, {"Authorization": b"Bearer \xe9"}:
-            assert {stranger.request(*route, headers=headers).status_code for route in routes} == {401}
-        assert [stranger.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
 
 
 def test_a_submission_can_wait_for_the_end(server):

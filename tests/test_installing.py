@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 
@@ -32,7 +33,12 @@ def test_installed_elsewhere_it_runs_the_examples(machine, source):
             call(*git, *step, cwd=copy)
         package = f"git+file://{copy}"
     call(sys.executable, "-m", "venv", "--without-pip", venv)
-    call(*pip, "--python", venv / "bin/python", "install", "--no-compile", "-c", ROOT / "requirements-dev.txt", package)
+    options = ["--no-compile", "-c", ROOT / "requirements-dev.txt"]
+    if source == "git":
+        # The wheel shows that its list of dependencies is whole, so this one borrows ours.
+        (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+        options = ["--no-deps", "--ignore-installed"]
+    call(*pip, "--python", venv / "bin/python", "install", *options, package)
     shutil.rmtree(copy)
 
     def run(*arguments):

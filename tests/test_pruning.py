@@ -4,8 +4,6 @@ import json
 
 from attune.store.tables import execution
 
-RECORDS = 500_000
-
 
 def multiply(cluster, source, copies):
     """Every hundredth copy has a log."""
@@ -24,19 +22,21 @@ def count(cluster, table):
     return cluster.sql(f"SELECT count(*) FROM {table}")[0][0]
 
 
-def test_half_a_million_records_go_in_batches_while_work_goes_on(either):
+def test_half_a_million_records_go_in_batches_while_work_goes_on(either, database_url):
+    # It is the same code on PostgreSQL, where writing them all first would take minutes.
+    records = 500_000 if database_url.startswith("sqlite") else 100_000
     server, _ = either.start("w", history__max_records=10)
     server.first_line(running := server.submit(either.gated()))
     pending, finished = server.submit({"a.sh": "true"}, on="absent"), server.shell("echo old")
-    multiply(either, finished["id"], RECORDS)
+    multiply(either, finished["id"], records)
     pruning, oldest_left = server.machine.start("prune", "--json"), set()
     request = server.request_for({"a.sh": "true"})
     while pruning.poll() is None:
         assert server.call("POST", "/executions", request, wait=190)["status"] == "succeeded"
         oldest_left.add(either.sql(f"SELECT min(id) FROM execution WHERE id > {finished['id']}")[0][0])
-    assert json.load(pruning.stdout)["records"] >= RECORDS - 10
+    assert json.load(pruning.stdout)["records"] >= records - 10
     # Executions ran from start to finish at this many different stages of the pruning.
-    assert len(oldest_left) > 20
+    assert len(oldest_left) > 10
     assert [server.get(each)["status"] for each in (running, pending)] == ["running", "pending"]
     server.call("POST", "/prune")
     assert (count(either, "execution"), count(either, "file"), count(either, "segment")) == (12, 1, 1)

@@ -75,6 +75,7 @@ def test_each_route_has_a_rule_and_keeps_to_it(guarded):
     until(lambda: guarded.using(expired[1]).http.get("/whoami").status_code == 401)
     bare = guarded.using("none")
     del bare.http.headers["Authorization"]
+    assert bare.http.get("/whoami", headers={"Authorization": b"Bearer \xe9"}).status_code == 401
     for route, path in routes.items():
         for kind, token in tokens.items():
             status, text = answer(bare, route, path, token, {})

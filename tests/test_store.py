@@ -12,6 +12,7 @@ import sqlalchemy
 from attune.model.errors import StorageError, UnreachableError
 from attune.model.execution import Outcome, Report, Segment
 from attune.service import contents
+from attune.service.outside import Outside
 from attune.store import files, retirement, tables, transitions
 from support.store import Store
 
@@ -127,7 +128,8 @@ def test_a_file_is_listed_only_when_whole_and_a_piece_may_be_sent_again(store):
     first = Segment("f", 0, b"a\0", readable=False)
     assert send(first) == send(replace(first, data=b"a\0\xff")) == {}
     assert send(Segment("f", 3, b"de")) == {1: {"f": 5}}
-    stretches = [store.read(contents.read, contents.StoredFile("u", "f", 5), start) for start in (0, 1, 4)]
+    file, outside = contents.StoredFile("u", "f", 5), Outside(store.database, None)
+    stretches = [store.run(contents.read(store.database, outside, file, start)) for start in (0, 1, 4)]
     assert stretches == [b"a\0\xffde", b"\0\xffde", b"e"]
 
 

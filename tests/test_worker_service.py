@@ -177,7 +177,7 @@ def test_after_a_rotation_a_worker_with_the_old_key_takes_no_work_and_says_why(c
     server.machine.secret("token", "the-secret-value")
     server.machine.cli("secret", "rotate", stdin=b"another key altogether")
     record = server.submit({"a.sh": 'test "$SECRET_TOKEN" = the-secret-value'})
-    assert "key" in until(lambda: server.get(record)["waiting_for"])
+    until(lambda: "key" in str(server.get(record)["waiting_for"]))
     assert [each["check"] for each in server.machine.json("doctor") if each["status"] == "warning"][:2] == [
         "workers",
         "encryption",

@@ -22,6 +22,9 @@ _SEARCHED_BEFORE_A_DFA = 8 << 20
 class Finder:
     """Builds what it needs at its first use."""
 
+    follows_wraps = True
+    """Whether it is to look across the line ends that `base64` puts in."""
+
     def __init__(self, values: Iterable[str]) -> None:
         self.values = sorted({value for value in values if len(value) >= SHORTEST_MASKED}, key=len)
         self.size = sum(map(len, self.values))
@@ -88,12 +91,14 @@ class TokenFinder(Finder):
     So it needs no automaton, and next to no innocent output is held back for it.
     """
 
+    follows_wraps = False
+
     def __init__(self, token: str) -> None:
         super().__init__([token])
         self._token = token.encode()
 
     def spans(self, data: bytes) -> list[tuple[int, int]]:
-        return [found.span() for found in re.finditer(re.escape(self._token), data)] if self._token in data else []
+        return [found.span() for found in re.finditer(re.escape(self._token), data)] if self._token[:1] in data else []
 
     def open_end(self, data: bytes) -> int:
         _, mark, rest = data[1 - len(self._token) :].rpartition(self._token[:1])

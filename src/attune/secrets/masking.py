@@ -48,7 +48,8 @@ class MaskedStream:
     def _search(self, buffer: bytes, last: bool) -> tuple[list[tuple[int, int]], int]:
         """Where secrets are, and up to where no later write can change that."""
         views: list[tuple[bytes, Callable[[int], int]]] = [(buffer, int)]
-        if len(lines := (_WRAP_WITH_RETURNS if b"\r" in buffer else _WRAP).split(buffer)) > 1:
+        wrap = _WRAP_WITH_RETURNS if b"\r" in buffer else _WRAP
+        if any(each.follows_wraps for each in self._finders) and len(lines := wrap.split(buffer)) > 1:
             joints = list(accumulate(map(len, lines[:-1])))
             views.append((b"".join(lines), lambda index: index + bisect_right(joints, index)))
         spans, settled = [], len(buffer)

@@ -51,8 +51,6 @@ def upgrade() -> None:
         "aftermath", sa.Column("id", _ID, primary_key=True), sa.Column("execution_id", sa.BigInteger, nullable=False)
     )
     op.create_table("discarded", sa.Column("uuid", _TEXT, primary_key=True))
-    op.add_column("worker", *_texts("owner", nullable=True))
-    op.add_column("incarnation", *_texts("token_key", nullable=True))
     for name in "operation", "parent":
         is_set = sa.text(f"{name} IS NOT NULL")
         op.create_index(
