@@ -1,8 +1,8 @@
 """The token of a running action. It is derived from a key of its worker's life, so starting one stores nothing."""
 
-import hmac
 import re
 from functools import lru_cache
+from hashlib import blake2b
 
 _PREFIX = "attune_run"
 _FORM = re.compile(rf"{_PREFIX}~[0-9a-f]{{32}}_([0-9]{{1,18}})_[0-9a-f]{{32}}")
@@ -23,4 +23,4 @@ def execution_named_in(token: str) -> int | None:
 
 
 def _mark(key: str, text: str) -> str:
-    return hmac.digest(key.encode(), text.encode(), "sha256")[:16].hex()
+    return blake2b(text.encode(), key=key.encode(), digest_size=16).hexdigest()

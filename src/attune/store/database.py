@@ -26,6 +26,7 @@ Operation = Callable[[Connection, list[Any]], list[Any]]
 
 _MOST_IN_A_GROUP = 500
 _TRIES = 3
+_LONGEST_GATHERING_SECONDS = 0.006
 _CLOSING_SECONDS = 5
 
 
@@ -131,14 +132,18 @@ class Database:
         assert self._connection is not None
         next_poll = time.monotonic() + self.backend.poll_seconds
         while True:
-            # No timer: what arrived during the last commit forms the next.
+            # What arrived during the last commit forms the next.
             group: list[_Change | None] = []
             with suppress(queue.Empty):
                 group.append(self._changes.get(timeout=self.backend.poll_seconds))
                 while len(group) < _MOST_IN_A_GROUP:
                     group.append(self._changes.get_nowait())
             if changes := [change for change in group if change]:
+                began = time.monotonic()
                 self._commit(self._connection, changes)
+                # Writes that come together mean a backlog. Fewer, larger commits then leave more for the actions.
+                if len(changes) > 1 and self.backend.is_local:
+                    time.sleep(min(2 * (time.monotonic() - began), _LONGEST_GATHERING_SECONDS))
             if len(changes) < len(group):
                 return
             if time.monotonic() >= next_poll:

@@ -36,7 +36,7 @@ def newest(
 def counts(connection: Connection, key: str) -> dict[str, int]:
     """By status, of the latest attempt on each worker."""
     query = select(c.status, func.count()).where(c.operation == key, c.retried_by.is_(None)).group_by(c.status)
-    return dict(connection.execute(query).tuples().all())
+    return dict(connection.execute(query).all())
 
 
 def cancel(connection: Connection, key: str, user: str) -> None:

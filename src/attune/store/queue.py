@@ -122,7 +122,7 @@ def take_back(connection: Connection, holder: str) -> None:
 
 
 def unstarted_assignments(connection: Connection) -> Sequence[tuple[str, int]]:
-    return connection.execute(select(c.holder, c.id).where(c.holder.is_not(None), c.started.is_(None))).tuples().all()
+    return connection.execute(select(c.holder, c.id).where(c.holder.is_not(None), c.started.is_(None))).all()
 
 
 def _earliest(column: str) -> str:

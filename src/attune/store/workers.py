@@ -149,7 +149,7 @@ def remove(connection: Connection, holder: str, lost: bool, heartbeat: str | Non
 def name_if_gone(connection: Connection, worker_id: int) -> tuple[int, str] | None:
     """With its environment, if no service runs under that name now."""
     lives = exists().where(i.worker_id == w.id, ~i.temporary)
-    return connection.execute(select(w.environment_id, w.name).where(w.id == worker_id, ~lives)).tuples().first()
+    return connection.execute(select(w.environment_id, w.name).where(w.id == worker_id, ~lives)).first()
 
 
 def forget(connection: Connection, worker_id: int) -> bool:
