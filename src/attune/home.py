@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from attune.guest.wire import write_private
+from attune.guest.files import write_private
 from attune.model.errors import RefusedError
 
 TOKEN = "admin.token"

@@ -3,7 +3,7 @@
 import _thread
 import os
 
-from . import wire
+from . import files
 
 _CHANNEL_VARIABLE = "ATTUNE_CHANNEL"
 
@@ -12,7 +12,7 @@ def ask(*words: str) -> str:
     """Raises RuntimeError with the worker's reason, if it refuses."""
     folder, caller = os.environ[_CHANNEL_VARIABLE], _thread.get_native_id()
     call = f"{folder}/call.{caller}"
-    wire.write_private(f"{call}.request", "".join(f"{word}\0" for word in words).encode())
+    files.write_private(f"{call}.request", "".join(f"{word}\0" for word in words).encode())
     os.mkfifo(f"{call}.done", 0o600)
     try:
         with open(f"{call}.done", "r+b", buffering=0) as done:

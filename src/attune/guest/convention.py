@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 
-from . import python_result, wire
+from . import files, python_result
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,11 +39,11 @@ class Call:
 
     def keep(self, result: object) -> None:
         """It stands however the process ends."""
-        wire.write_private(f"{self.channel}/result", python_result.encode(result, self._depth))
+        files.write_private(f"{self.channel}/result", python_result.encode(result, self._depth))
 
     def fail(self, error: str) -> None:
         """Also with the return code 0."""
-        wire.write_private(f"{self.channel}/error", error.encode(errors="backslashreplace"))
+        files.write_private(f"{self.channel}/error", error.encode(errors="backslashreplace"))
 
     def is_overdue(self) -> bool:
         """Tells the TERM of a timeout from that of a cancel. The keeper's clock started a moment before ours."""

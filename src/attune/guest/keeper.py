@@ -4,17 +4,20 @@ A keeper that forks never reads a launch, so an action finds nothing of an earli
 A keeper that spawns does read them, but its actions inherit no memory.
 """
 
+import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import fcntl
 import marshal
 import os
-import signal
 import sys
 import time
 
-from . import processes, python_action, spawning, wire
+from . import libc, processes, python_action, spawning, wire
 
-WAKING_SIGNALS = (int(signal.SIGCHLD), int(signal.SIGIO))
+WAKING_SIGNALS = (signal.SIGCHLD, signal.SIGIO)
+# For so long it listens only for the action's end. The order has left a SIGIO behind, and to look into that would cost
+# a quick action more than the rest of its keeping.
+_FIRST_WAIT_SECONDS = 0.02
 # `exec > >(tee log)` leaves a process that needs a moment to pass on the last output.
 _SETTLE_SECONDS = 0.1
 # Once the worker is gone, nobody reads the action's output or waits for its clean-up.
@@ -43,7 +46,7 @@ class Keeper:
     def serve(self) -> None:
         """Ends the process, and never returns into the launcher's loop."""
         try:
-            wire.adopt_orphans()
+            libc.adopt_orphans()
             wake_on_message(self.worker)
             while self.connected:
                 order, descriptors = wire.receive(self.worker)
@@ -97,12 +100,14 @@ class Keeper:
 
     def _watch(self, deadline: float) -> str | None:
         """Waits for the action's own process; returns why it must be stopped, if it must."""
-        while True:
+        if signal.sigtimedwait((signal.SIGCHLD,), _FIRST_WAIT_SECONDS):
+            self._reap()
+        while self.status is None:
             until = min(deadline, self._fence_times()[0])
             signal.sigtimedwait(WAKING_SIGNALS, min(max(until - time.monotonic(), 0), 3600))
             self._reap()
             if self.status is not None:
-                return None
+                break
             if time.monotonic() >= deadline:
                 return wire.DEADLINE
             if time.monotonic() >= self._fence_times()[0]:
@@ -112,6 +117,7 @@ class Keeper:
             except BlockingIOError:
                 continue
             return wire.ASKED if message else wire.ORPHANED
+        return None
 
     def _fence_times(self) -> tuple[float, float]:
         """When to send TERM and KILL, unless another heartbeat of the worker's is committed by then."""
@@ -128,12 +134,10 @@ class Keeper:
             return False
 
     def _reap(self) -> None:
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self.action:
-                    self.status = ended[1]
-        except ChildProcessError:
-            self.childless = True
+        while (pid := libc.reap()) > 0:
+            if pid == self.action:
+                self.status = libc.last_reaped()[0]
+        self.childless = pid < 0
 
     def _wait_until_childless(self, seconds: float) -> bool:
         until = time.monotonic() + seconds

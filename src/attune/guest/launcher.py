@@ -1,15 +1,14 @@
 """The launcher has paid for Python's start-up, and forks a keeper whenever the worker wants one."""
 
+import _signal as signal  # type: ignore[import-not-found]
 import _socket
 import fcntl
 import gc
-import json
 import os
-import signal
 import site
 import sys
 
-from . import preloading, processes, python_action, wire
+from . import libc, preloading, processes, python_action, wire
 from .keeper import WAKING_SIGNALS, Keeper, wake_on_message
 
 
@@ -17,9 +16,12 @@ def main() -> None:
     worker = _socket.socket(fileno=os.dup(0))
     os.dup2(nothing := os.open(os.devnull, os.O_RDONLY), 0)
     os.close(nothing)
-    scratch, guarding, modules, search_path = json.loads(sys.argv[1])
+    scratch, guarding, modules, *search_path = sys.argv[1:]
     if guarding:
-        wire.adopt_orphans()
+        libc.adopt_orphans()
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            # The same share of the processor, but a keeper that wakes does not push the worker off it.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     del os.environ["LD_BIND_NOW"]
     _reset_signals()
     wake_on_message(worker)
@@ -31,7 +33,7 @@ def main() -> None:
     gc.freeze()
     python_action.rehearse(scratch)
     # After the rehearsal, which would run their `atexit` functions.
-    problem = preloading.preload(modules, search_path)
+    problem = preloading.preload(modules.split(), search_path)
     gc.collect()
     gc.freeze()
     if problem:
@@ -53,7 +55,7 @@ def main() -> None:
 def _reset_signals() -> None:
     """Undoes what `nohup` or a shell's `&` did to the worker, since ignored signals survive exec."""
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
-        if signal.getsignal(number) is signal.SIG_IGN:
+        if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # A service manager signals the whole unit at once; only the worker decides when actions stop.

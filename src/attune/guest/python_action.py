@@ -9,7 +9,7 @@ import os
 import sys
 from types import CodeType, CoroutineType, ModuleType, TracebackType
 
-from . import python_result, wire
+from . import files, python_result
 
 # Far more than the worker keeps, so that it is the worker that cuts, once it has masked.
 _MOST_ERROR_CHARACTERS = 65536
@@ -28,7 +28,7 @@ def rehearse(folder: str) -> None:
     """Python rewrites code that has run a few times, and fills caches as it goes. Done here, before any fork,
     that spares each action many page faults, which are most of what a short one costs."""
     path = f"{folder}/rehearsal.py"
-    wire.write_private(path, b"def run(x):\n    return {'text': 'x', 'list': [x, 0.5]}\n")
+    files.write_private(path, b"def run(x):\n    return {'text': 'x', 'list': [x, 0.5]}\n")
     for _ in range(_REHEARSALS):
         _set_variables(b"ATTUNE_RUNNER", b"python")
         _perform(marshal.loads(marshal.dumps((path, "rehearsal", "run", {"x": 1}, [], 8, folder, None))), "/")
@@ -67,20 +67,20 @@ def _perform(call: _Call, directory: str) -> int:
             value = _call(module, function, parameters) if function else None
         # A process that the action forked may come back this way too.
         if value is not None and os.getpid() == pid:
-            wire.write_private(channel + "/result", python_result.encode(value, depth))
+            files.write_private(channel + "/result", python_result.encode(value, depth))
     except SystemExit as request:
         code = _exit_code(request)
     except BaseException as error:
         code = 1
         summary = _print_traceback(error, path)[:_MOST_ERROR_CHARACTERS]
         if os.getpid() == pid:
-            wire.write_private(channel + "/error", summary.encode(errors="backslashreplace"))
+            files.write_private(channel + "/error", summary.encode(errors="backslashreplace"))
     _finalise(module)
     return code
 
 
 def _take_over(descriptors: list[int]):  # type: ignore[no-untyped-def]
-    launch = marshal.loads(wire.read_all(descriptors[0]))
+    launch = marshal.loads(files.read_all(descriptors[0]))
     for target in range(3):
         os.dup2(descriptors[target + 1], target)
     for descriptor in descriptors:
@@ -104,7 +104,7 @@ def compiled(path: str) -> CodeType:
     try:
         descriptor = os.open(cache, os.O_RDONLY)
         try:
-            return marshal.loads(wire.read_all(descriptor))  # type: ignore[no-any-return]
+            return marshal.loads(files.read_all(descriptor))  # type: ignore[no-any-return]
         finally:
             os.close(descriptor)
     except (OSError, EOFError, ValueError):
@@ -112,7 +112,7 @@ def compiled(path: str) -> CodeType:
     with open(path, "rb") as source:
         code = compile(source.read(), path, "exec", dont_inherit=True)
     try:
-        wire.write_private(partial := f"{cache}.{os.getpid()}", marshal.dumps(code))
+        files.write_private(partial := f"{cache}.{os.getpid()}", marshal.dumps(code))
         os.rename(partial, cache)
     except OSError:
         pass
@@ -172,7 +172,7 @@ def _print_traceback(error: BaseException, path: str) -> str:
             frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
     # The action may have closed or replaced sys.stderr.
-    wire.write_all(2, text.encode(errors="backslashreplace"))
+    files.write_all(2, text.encode(errors="backslashreplace"))
     lines = traceback.format_exception_only(error)
     return (lines[-1] if isinstance(error, SyntaxError) else "".join(lines)).strip()
 

@@ -1,10 +1,11 @@
 """Turns what a Python action returned into JSON."""
 
-import json
+import _json
 import sys
 
 _INFINITY = float("inf")
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, ensure_ascii=False).encode
+# What `json.dumps` comes down to. The package would bring `re` with it, and make each fork dearer.
+_pieces = _json.make_encoder(None, None, _json.encode_basestring, None, ":", ",", False, False, True)  # type: ignore[arg-type]
 
 
 class UnfitResultError(Exception):
@@ -14,6 +15,10 @@ class UnfitResultError(Exception):
 def encode(value: object, depth: int) -> bytes:
     # A lone surrogate can only be inside a string, where its backslash form is JSON's own escape.
     return _encode(_plain(value, "result", depth)).encode(errors="backslashreplace")
+
+
+def _encode(value: object) -> str:
+    return "".join(_pieces(value, 0))
 
 
 def _plain(value: object, field: str, depth: int) -> object:

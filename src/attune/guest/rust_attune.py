@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-from . import wire
+from . import files
 from .convention import Call, become, command_for
 from .python_action import compiled
 
@@ -20,8 +20,8 @@ def run(call: Call) -> object:
     )
     if form == "dotenv" or delivery == "file":
         # The worker has put the other forms on stdin.
-        text = "".join(sorted(_lines(call.parameters))).encode() if form == "dotenv" else wire.read_all(0)
-        wire.write_private(path := f"{call.channel}/delivered", text)
+        text = "".join(sorted(_lines(call.parameters))).encode() if form == "dotenv" else files.read_all(0)
+        files.write_private(path := f"{call.channel}/delivered", text)
         os.environ["ATTUNE_PARAMETER_FILE"] = path
         os.dup2(given := os.open(os.devnull if delivery == "file" else path, os.O_RDONLY), 0)
         os.close(given)

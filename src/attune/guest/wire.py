@@ -1,7 +1,6 @@
-"""What the worker, the launcher and the keepers say to each other, and the kernel calls they share."""
+"""What the worker, the launcher and the keepers say to each other."""
 
 import _socket
-import ctypes
 import fcntl
 import os
 
@@ -23,13 +22,6 @@ MARSHAL_VERSION = 4
 MESSAGE_SIZE = 16384
 
 _DESCRIPTOR_SPACE = _socket.CMSG_SPACE(4 * 4)
-_PR_SET_CHILD_SUBREAPER = 36
-_prctl = ctypes.CDLL(None).prctl
-
-
-def adopt_orphans() -> None:
-    """Keeps every descendant below this process, whatever session it moves to."""
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def note_action(launch: int, pid: int) -> None:
@@ -70,24 +62,3 @@ def tell(connection: _socket.socket, message: bytes) -> bool:
     except OSError:
         return False
     return True
-
-
-def read_all(descriptor: int) -> bytes:
-    return os.pread(descriptor, os.lseek(descriptor, 0, os.SEEK_END), 0)
-
-
-def write_private(path: str, data: bytes) -> None:
-    """Writes a file that only its owner can read. Plain descriptors cost a fresh fork far less than `open`."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
-    try:
-        # After a truncation, even of nothing, ext4 sends the new content to the disk at once.
-        if os.lseek(descriptor, 0, os.SEEK_END):
-            os.ftruncate(descriptor, os.lseek(descriptor, 0, os.SEEK_SET))
-        write_all(descriptor, data)
-    finally:
-        os.close(descriptor)
-
-
-def write_all(descriptor: int, data: bytes) -> None:
-    while data:
-        data = data[os.write(descriptor, data) :]

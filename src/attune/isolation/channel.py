@@ -15,7 +15,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from attune.guest.wire import write_private
+from attune.guest.files import write_private
 from attune.isolation.workspace import Workspace
 from attune.model import jsontext
 from attune.model.errors import AttuneError, RefusedError

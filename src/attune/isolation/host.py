@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from attune.guest import wire
+from attune.guest import files, wire
 from attune.isolation.channel import Channel, install_tools
 from attune.isolation.launch import BARE, Command, Ending, Interpreter, KeeperLostError, Launch, Output, StartError
 from attune.isolation.launcher import Keeper, Launcher
@@ -159,6 +159,6 @@ class Host:
     def _memory_file(data: bytes, resources: ExitStack) -> int:
         descriptor = os.memfd_create("attune")
         resources.callback(os.close, descriptor)
-        wire.write_all(descriptor, data)
+        files.write_all(descriptor, data)
         os.lseek(descriptor, 0, os.SEEK_SET)
         return descriptor

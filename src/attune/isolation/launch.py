@@ -20,6 +20,8 @@ class Interpreter(NamedTuple):
 
 
 BARE = Interpreter()
+USUAL = Interpreter(preload=("json", "signal"))
+"""These, and `re` with them, would take an action 10 ms to import. They make a fork dearer for one that does not."""
 
 
 class Convention(NamedTuple):

@@ -1,7 +1,6 @@
 """The worker's side of a launcher and its keepers."""
 
 import asyncio
-import json
 import marshal
 import socket
 import subprocess
@@ -82,10 +81,10 @@ class Launcher:
         self._connection, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         # Isolated, unbuffered so that output is live, and with no site-packages but a pack's own.
         options = ["-I", "-u", "-X", "utf8", *(["-S"] if interpreter.python == PYTHON else [])]
-        orders = json.dumps([scratch, not keep_processes, interpreter.preload, interpreter.search_path])
+        orders = [scratch, "" if keep_processes else "guard", " ".join(interpreter.preload), *interpreter.search_path]
         with theirs:
             self._process = subprocess.Popen(
-                [interpreter.python, *options, _BOOT, orders],
+                [interpreter.python, *options, _BOOT, *orders],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 # Otherwise each fork would look up again every C function that it is the first to call.

@@ -4,7 +4,7 @@ import itertools
 import os
 import stat
 
-from attune.guest.wire import write_private
+from attune.guest.files import write_private
 
 _PRIVATE_FOLDER = stat.S_IFDIR | 0o700
 _PRIVATE_FIFO = stat.S_IFIFO | 0o600

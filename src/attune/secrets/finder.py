@@ -35,6 +35,13 @@ class Finder:
         automaton = (self._searched > _SEARCHED_BEFORE_A_DFA and self._dfa) or self._nfa
         return [(start, end) for _, start, end in automaton.find_matches_as_indexes(data, overlapping=True)]
 
+    @cached_property
+    def across_lines(self) -> "Finder | None":
+        """For the spellings that have a line end in them. No other is lost from a text whose lines are joined."""
+        part = Finder(())
+        part._patterns = [each for each in self._patterns if b"\n" in each or b"\r" in each]
+        return part if part._patterns else None
+
     def open_end(self, data: bytes) -> int:
         """How many of the last bytes could be the beginning of a secret."""
         if data and data[-1] in self._alphabet:

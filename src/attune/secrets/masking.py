@@ -47,14 +47,17 @@ class MaskedStream:
 
     def _search(self, buffer: bytes, last: bool) -> tuple[list[tuple[int, int]], int]:
         """Where secrets are, and up to where no later write can change that."""
-        views: list[tuple[bytes, Callable[[int], int]]] = [(buffer, int)]
+        views: list[tuple[bytes, Callable[[int], int], Sequence[Finder]]] = [(buffer, int, self._finders)]
         wrap = _WRAP_WITH_RETURNS if b"\r" in buffer else _WRAP
         if any(each.follows_wraps for each in self._finders) and len(lines := wrap.split(buffer)) > 1:
             joints = list(accumulate(map(len, lines[:-1])))
-            views.append((b"".join(lines), lambda index: index + bisect_right(joints, index)))
+            views = [
+                (buffer, int, [part for each in self._finders if (part := each.across_lines)]),
+                (b"".join(lines), lambda index: index + bisect_right(joints, index), self._finders),
+            ]
         spans, settled = [], len(buffer)
-        for view, in_buffer in views:
-            for finder in self._finders:
+        for view, in_buffer, finders in views:
+            for finder in finders:
                 spans += [(in_buffer(start), in_buffer(end - 1) + 1) for start, end in finder.spans(view)]
                 if not last and (length := finder.open_end(view)):
                     settled = min(settled, in_buffer(len(view) - length))

@@ -8,8 +8,8 @@ from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 
+from attune.guest.files import write_private
 from attune.guest.removal import remove_tree
-from attune.guest.wire import write_private
 from attune.model.errors import StorageError, UnreachableError
 from attune.model.execution import RESULT, SEGMENT_SIZE, STDERR, STDOUT, Outcome, Report, Segment
 from attune.model.limits import Limits

@@ -2,12 +2,13 @@
 
 import os
 import shlex
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from attune.isolation.fence import Fence
 from attune.isolation.host import Host
-from attune.isolation.launch import BARE, PYTHON, Convention, Interpreter, Output
+from attune.isolation.launch import BARE, PYTHON, USUAL, Convention, Interpreter, Output
 from attune.isolation.workspace import Workspace
 from attune.model import jsontext
 from attune.model.action import Action
@@ -62,12 +63,17 @@ def prepare(
 def interpreter_for(action: Action, pack_dir: Path, environment: Path | None) -> Interpreter:
     """The Python that it is forked from, if it is forked."""
     if not action.convention and (action.runner_type != "python" or not (environment or action.preload)):
-        return BARE
+        return USUAL if action.runner_type == "python" and _imports(action.code, pack_dir, action.entry_point) else BARE
     return Interpreter(
         python=f"{environment}/bin/python" if environment and not _is_for_node(action) else PYTHON,
-        preload=(*([f".{action.convention}"] if action.convention else []), *action.preload),
+        preload=(*USUAL.preload, *([f".{action.convention}"] if action.convention else []), *action.preload),
         search_path=(f"{pack_dir}/lib",) if action.preload else (),
     )
+
+
+@lru_cache(1024)
+def _imports(code: str | None, pack_dir: Path, entry_point: str | None) -> bool:
+    return "import" in code if code is not None else b"import" in (pack_dir / str(entry_point)).read_bytes()
 
 
 def activation(action: Action, environment: Path, workers_path: str) -> dict[str, str]:

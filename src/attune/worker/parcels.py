@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from attune.guest.wire import write_private
+from attune.guest.files import write_private
 from attune.model import jsontext
 from attune.model.clock import now, timestamp
 from attune.model.errors import RefusedError, StorageError

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from attune.guest.wire import write_all
+from attune.guest.files import write_all
 from attune.model.execution import SEGMENT_SIZE, Segment
 from attune.secrets import sealed_files
 from attune.secrets.sealing import DataKey

@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from .. import python_result, wire
+from .. import files, python_result
 from ..convention import Call, command_for
 from .variables import VISIBLE, added_variables
 
@@ -30,7 +30,7 @@ class Run:
         self._streams = {1: bytearray(), 2: bytearray()}
 
     def take(self, stream: int, data: bytes) -> None:
-        wire.write_all(stream, data)
+        files.write_all(stream, data)
         self._streams[stream] += data[: self._kept + 1 - len(self._streams[stream])]
 
     def result(self) -> dict[str, Any]:
