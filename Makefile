@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo cluster test chaos lint bench lock servers
+.PHONY: demo cluster test chaos lint bench lock servers isolation
 
 demo: .venv/.installed
 	@scripts/demo
@@ -9,8 +9,8 @@ demo: .venv/.installed
 cluster: .venv/.installed servers
 	@PYTHONPATH=tests exec $(BIN)/python scripts/cluster.py
 
-test: .venv/.installed .venv/.developing .tools/schemathesis/.installed servers
-	@scripts/system-packages node:nodejs npm:npm git:git openssl:openssl
+test: .venv/.installed .venv/.developing .tools/schemathesis/.installed servers isolation
+	@scripts/system-packages node:nodejs npm:npm git:git openssl:openssl /usr/bin/python3:python3
 	@scripts/s3-server
 	$(BIN)/pytest -n $$(($$(nproc) + 1)) --dist worksteal
 
@@ -23,9 +23,9 @@ lint: .venv/.installed .venv/.developing
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-BENCHMARKS ?= throughput cold_start masking secrets_in_scope preload cluster_rate deep_queue idle_worker fleet
+BENCHMARKS ?= throughput cold_start masking secrets_in_scope preload cluster_rate deep_queue idle_worker fleet isolated
 
-bench: .venv/.installed .tools/peers/.installed servers
+bench: .venv/.installed .tools/peers/.installed servers isolation
 	@status=0; for name in $(BENCHMARKS); do \
 		echo "== $$name"; PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || status=1; \
 	done; exit $$status
@@ -37,6 +37,10 @@ lock: .venv/.installed .venv/.developing
 servers:
 	@scripts/system-packages 'initdb|/usr/lib/postgresql/*/bin/initdb:postgresql' \
 		'rabbitmq-server|/usr/lib/rabbitmq/bin/rabbitmq-server:rabbitmq-server'
+
+isolation:
+	@scripts/system-packages bwrap:bubblewrap podman:podman runc:runc busybox:busybox-static \
+		docker-registry:docker-registry
 
 $(BIN)/pip:
 	@PYTHON="$(PYTHON)" scripts/make-venv

@@ -1,10 +1,14 @@
+import os
+import tempfile
 from contextlib import closing
 
 import pytest
 from hypothesis import settings
 
+from support import web
 from support.cluster import Cluster
-from support.product import Machine, lack
+from support.containers import Podman
+from support.product import Machine, lack, need
 from support.servers import INSTALL_LINE, Postgres, RabbitMq
 from support.store import Store
 
@@ -60,6 +64,30 @@ def rabbitmq(rabbitmq_of_the_session):
     return rabbitmq_of_the_session
 
 
+@pytest.fixture(scope="session")
+def podman_of_the_session():
+    for program in "podman", "runc", "busybox":
+        need(program)
+    with Podman() as running:
+        yield running
+
+
+@pytest.fixture
+def podman(podman_of_the_session):
+    podman_of_the_session.start()
+    return podman_of_the_session
+
+
+@pytest.fixture(scope="session")
+def as_nobody():
+    """The settings for that. Nobody else can enter pytest's own folders."""
+    if os.geteuid() != 0:
+        pytest.skip("worker.run_as takes root")
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        os.chmod(folder, 0o755)
+        yield {"worker__run_as": "nobody", "worker__shared_dir": folder}
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def database_url(request, tmp_path):
     """Of an empty database, of each kind in turn."""
@@ -92,3 +120,15 @@ def either(tmp_path, database_url):
 def store(tmp_path, database_url):
     with closing(Store(tmp_path, database_url)) as store:
         yield store
+
+
+@pytest.fixture
+def index(machine):
+    machine.env = {
+        name: text for name, text in machine.env.items() if not name.upper().startswith(("PIP_", "UV_", "NPM_"))
+    }
+    with web.serving(index := web.Index()) as url:
+        machine.env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": f"{url}/simple"}
+        machine.env |= {"UV_CACHE_DIR": str(machine.folder / "cache"), "UV_NO_CONFIG": "1"}
+        yield index
+        index.open.set()

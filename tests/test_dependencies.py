@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import tarfile
 
 import pytest
@@ -17,18 +16,6 @@ VERSION_OF = "def run(name='tiny'):\n    return __import__(name).version\n"
 
 def needing(requirements, ref="demo", **more):
     return {"pack.yaml": f"ref: {ref}", "requirements.txt": requirements, "actions/a.py": VERSION_OF} | more
-
-
-@pytest.fixture
-def index(machine):
-    machine.env = {
-        name: text for name, text in machine.env.items() if not name.upper().startswith(("PIP_", "UV_", "NPM_"))
-    }
-    with web.serving(index := web.Index()) as url:
-        machine.env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": f"{url}/simple"}
-        machine.env |= {"UV_CACHE_DIR": str(machine.folder / "cache"), "UV_NO_CONFIG": "1"}
-        yield index
-        index.open.set()
 
 
 def environments(machine):

@@ -152,12 +152,6 @@ def test_two_files_for_one_action_are_refused():
         read({"a.py": "", "a.sh": ""})
 
 
-@pytest.mark.parametrize("text", ["sandbox: true", "limits: {memory: 1GiB}"])
-def test_a_protection_that_cannot_be_given_is_never_dropped_silently(server, text):
-    request = server.request_for({"a.yaml": text, "a.sh": "true"})
-    assert "which this release lacks" in server.call("POST", "/executions", request, status=422)["detail"]
-
-
 def test_check_finds_what_would_fail_only_when_run(machine):
     need("node")
     broken = {

@@ -1,11 +1,12 @@
-"""One contract, which every runtime keeps, a plug-in among them. Then what is particular to each."""
+"""One contract, which every runtime keeps, a plug-in among them, wherever it runs. Then what is particular to each."""
 
-from contextlib import closing
+import functools
+from contextlib import ExitStack, closing
 
 import pytest
 
 from support import processes
-from support.product import Machine, need
+from support.product import Machine, need, until
 
 PLUGINS = """
     import asyncio
@@ -75,10 +76,31 @@ def with_plugins(machine):
 
 
 @pytest.fixture(scope="module")
-def plugged(tmp_path_factory):
-    with closing(with_plugins(Machine(tmp_path_factory.mktemp("plugged")))) as machine:
-        machine.env |= {"WORKERS_OWN": "private", "PASSED_ON": "shared"}
-        yield machine.serve(worker__kill_grace=0.5, worker__passthrough_env="PASSED_ON")
+def serve(tmp_path_factory):
+    """One server for each set of settings."""
+    with ExitStack() as stack:
+
+        @functools.cache
+        def serve(**settings):
+            machine = stack.enter_context(closing(with_plugins(Machine(tmp_path_factory.mktemp("plugged")))))
+            machine.env |= {"WORKERS_OWN": "private", "PASSED_ON": "shared"}
+            return machine.serve(worker__kill_grace=0.5, worker__passthrough_env="PASSED_ON", **settings)
+
+        yield serve
+
+
+@pytest.fixture
+def place():
+    return "host"
+
+
+@pytest.fixture
+def plugged(request, serve, place):
+    if place == "container":
+        return serve(containers__socket=request.getfixturevalue("podman").socket)
+    if place == "sandbox":
+        need("bwrap")
+    return serve(**request.getfixturevalue("as_nobody")) if place == "run_as" else serve()
 
 
 @pytest.fixture(params=PROGRAMS)
@@ -88,22 +110,35 @@ def runner(request):
     return request.param
 
 
-@pytest.fixture(params=["file", "inline"])
-def action(request, runner):
+@pytest.fixture
+def action(request, runner, place, form):
+    where = "sandbox: true" if place == "sandbox" else ""
+    if place == "container":
+        where = f"image: {request.getfixturevalue('podman').interpreters}"
+
     def files(behaviour, extra=""):
-        source = PROGRAMS[runner][behaviour]
-        if request.param == "inline":
+        source, extra = PROGRAMS[runner][behaviour], f"{where}\n{extra}"
+        if form == "inline":
             return {"act.yaml": f"runner_type: {runner}\n{extra}\ncode: |\n  {source}"}
         return {"act.yaml": f"runner_type: {runner}\n{extra}\nentry_point: source.js", "source.js": source}
 
     return files
 
 
+@pytest.mark.parametrize(
+    ("place", "form"),
+    [
+        *((place, form) for place in ("host", "sandbox") for form in ("file", "inline")),
+        ("container", "file"),
+        ("run_as", "file"),
+    ],
+)
 class TestContract:
     def test_takes_parameters_and_gives_a_result(self, plugged, action):
         record = plugged.run(action("add"), {"x": 1, "y": 2})
         assert (record["status"], record["return_code"], record["result"]) == ("succeeded", 0, {"sum": 3})
         assert record["error"] is record["error_kind"] is None
+        assert 0 < record["cpu_seconds"] < 60 and 100_000 < record["peak_memory"] < 1 << 30
 
     def test_keeps_the_streams_apart(self, plugged, action):
         record = plugged.run(action("speak"))
@@ -121,8 +156,11 @@ class TestContract:
 
     def test_output_is_live_and_a_cancel_ends_its_children(self, plugged, action):
         record = plugged.submit(action("hang"))
-        child = int(plugged.first_line(record))
-        assert processes.alive(child) and plugged.get(record)["status"] == "running"
+        assert plugged.first_line(record).isdigit()
+        (child,) = until(
+            lambda: [pid for pid in processes.survivors(record) if processes.status(pid).get("Name") == "sleep"]
+        )
+        assert plugged.get(record)["status"] == "running"
         assert plugged.cancel(record)["status"] == "cancelled"
         assert not processes.alive(child)
 
@@ -130,7 +168,7 @@ class TestContract:
         record = plugged.run(action("attach"))
         assert record["status"] == "failed" and plugged.file(record, "report.txt") == b"data"
 
-    def test_gets_the_documented_environment_and_no_more(self, plugged, action, runner):
+    def test_gets_the_documented_environment_and_no_more(self, plugged, action, runner, place):
         record = plugged.run(action("environment", "env: {LEVEL: 010}"), context={"ticket-id": "T1"})
         env = dict(line.split("=", 1) for line in plugged.file(record).decode().splitlines())
         expected = {
@@ -144,11 +182,10 @@ class TestContract:
             "PASSED_ON": "shared",
         }
         assert expected.items() <= env.items()
-        ours = {
-            f"ATTUNE_{name}"
-            for name in ("PACK_DIR", "PARAMETER_FILE", "FILES_DIR", "CHANNEL", "INCARNATION", "URL", "TOKEN")
-        }
+        on_the_host = () if place in ("sandbox", "container") else ("INCARNATION", "URL", "TOKEN")
+        ours = {f"ATTUNE_{name}" for name in ("PACK_DIR", "PARAMETER_FILE", "FILES_DIR", "CHANNEL", *on_the_host)}
         usual = {"PATH", "HOME", "USER", "TZ", "LANG", "LANGUAGE", "PWD", "SHLVL", "_"}
+        usual |= {"HOSTNAME", "TERM", "container"} if place == "container" else set()
         assert {name for name in env if not name.startswith("LC_")} - usual == ours | expected.keys()
 
     def test_has_the_tools(self, plugged, action):
@@ -160,6 +197,17 @@ class TestContract:
     def test_a_missing_working_directory_is_a_setup_error(self, plugged, action):
         record = plugged.run(action("speak", "working_dir: /no/such/place"))
         assert (record["status"], record["error_kind"], record["return_code"]) == ("failed", "setup", None)
+
+
+@pytest.mark.parametrize(("place", "form"), [("container", "inline"), ("run_as", "inline")])
+def test_inline_code_reaches_an_isolated_action(plugged, action):
+    assert plugged.run(action("add"), {"x": 1, "y": 2})["result"] == {"sum": 3}
+
+
+@pytest.mark.parametrize("asked", ["sandbox: true", "limits: {memory: 1GiB}"])
+def test_a_plugin_that_starts_actions_by_itself_does_not_run_without_the_isolation_asked_for(plugged, asked):
+    record = plugged.run({"a.yaml": f"runner_type: bare\ncode: fine\n{asked}"})
+    assert record["error_kind"] == "setup" and "cannot be held" in record["error"]
 
 
 def test_a_plugin_needs_nothing_but_the_protocol(machine):

@@ -1,6 +1,7 @@
 """The schema, its constraints, and the guards on each transition, on both databases."""
 
 import asyncio
+import re
 import sqlite3
 import threading
 from contextlib import closing
@@ -23,7 +24,7 @@ def test_the_migrations_build_the_declared_schema_on_sqlite(machine):
     def definitions(path):
         with closing(sqlite3.connect(path)) as database:
             rows = database.execute("SELECT name, sql FROM sqlite_master WHERE sql NOT LIKE '%alembic_version%'")
-            return {name: sorted(line.strip(" \t,") for line in text.splitlines()) for name, text in rows}
+            return {name: sorted(part.strip(" \t,") for part in re.split(r",\s+|\n", text)) for name, text in rows}
 
     machine.cli("list")
     tables.metadata.create_all(engine := sqlalchemy.create_engine(f"sqlite:///{machine.folder}/declared.db"))
@@ -53,6 +54,18 @@ def test_the_migrations_build_the_declared_schema_on_postgres(cluster):
     )
     engine.dispose()
     assert definitions("attune") == definitions("declared") != []
+
+
+def test_an_upgrade_keeps_every_record_and_never_gives_an_id_again(machine):
+    machine.cli("run", "core.echo", "message=kept"), machine.cli("run", "core.noop")
+    machine.sql("DELETE FROM execution WHERE id = 2")
+    before = machine.json("show", 1) | {"cpu_seconds": None, "peak_memory": None}
+    for table, column in ("execution", "cpu_seconds"), ("execution", "peak_memory"), ("incarnation", "sandbox"):
+        machine.sql(f"ALTER TABLE {table} DROP COLUMN {column}")
+    machine.sql("UPDATE alembic_version SET version_num = '0004'")
+    assert machine.json("show", 1) == before and machine.cli("logs", 1).stdout == "kept\n"
+    assert machine.json("run", "core.noop")["id"] == 3 and machine.sql("PRAGMA foreign_key_check") == []
+    assert machine.sql("SELECT name FROM pragma_table_info('execution') ORDER BY cid DESC LIMIT 1") == [("result",)]
 
 
 def test_a_newer_or_a_foreign_database_is_refused(either):

@@ -6,27 +6,27 @@ import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from attune.model.action import Schema
+from attune.model.confinement import ALLOWED_MOUNTS, PULL_POLICIES, RESOURCE_LIMITS, lies_in, with_sizes_read
 from attune.model.errors import RefusedError
-from attune.model.limits import Limits
+from attune.model.limits import Limits, size_from
 from attune.model.placement import LABELS, STRATEGIES
 from attune.model.scalars import Unquoted, typed
+from attune.model.worker import WORKER_NAME
 
 _PREFIX = "ATTUNE__"
 _DEPTH = 16
 _LARGEST_FILE_OUTSIDE = 100 << 30
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(i?)B?|B)", re.IGNORECASE)
+_SHARED_FOLDER = Path("/var/cache/attune")
+_LISTS = (["worker", "passthrough_env"], ["worker", "mounts"])
 
 _TEXT = {"type": "string"}
 _OPTIONAL_TEXT = {"type": ["string", "null"]}
 _HIDDEN_TEXT = _OPTIONAL_TEXT | {"secret": True}
-_FOLDER_NAME = _TEXT | {
-    "pattern": r"^[^/.\x00-\x1f][^/\x00-\x1f]{0,99}$",
-    "description": "a name that a folder can have.",
-}
 _COUNT = {"type": "integer", "minimum": 1}
 _PORT = {"type": "integer", "minimum": 0, "maximum": 65535}
 _PERIOD = {"type": "number", "exclusiveMinimum": 0, "maximum": 10**9}
@@ -58,7 +58,7 @@ class MessageQueueSettings:
 
 @dataclass(frozen=True)
 class WorkerSettings:
-    name: str = _setting(_FOLDER_NAME, socket.gethostname)
+    name: str = _setting(WORKER_NAME, socket.gethostname)
     host: str = _setting(_TEXT, socket.gethostname)
     port: int | None = _setting(_PORT)
     worker_type: str = _setting({"type": "string", "enum": ["Local", "Remote", "Container"]}, "Local")
@@ -73,6 +73,21 @@ class WorkerSettings:
     build_timeout: float = _setting(_PERIOD, 1800)
     dependency_retention_days: float = _setting(_DAYS, 14)
     passthrough_env: list[str] = _setting({"type": "array", "items": _TEXT}, list)
+    limits: dict[str, float] = _setting(RESOURCE_LIMITS, dict)
+    max_limits: dict[str, float] = _setting(RESOURCE_LIMITS, dict)
+    run_as: str | None = _setting(_OPTIONAL_TEXT)
+    shared_dir: str | None = _setting(_OPTIONAL_TEXT | {"pattern": "^/", "description": "an absolute path."})
+    sandbox: str = _setting({"type": "string", "enum": ["optional", "required"]}, "optional")
+    mounts: list[str] = _setting(ALLOWED_MOUNTS, list)
+    network: bool = _setting({"type": "boolean"}, True)
+
+
+@dataclass(frozen=True)
+class ContainerSettings:
+    socket: str | None = _setting(_OPTIONAL_TEXT | {"pattern": "^(unix://)?/", "description": "a Unix socket's path."})
+    pull: str = _setting({"type": "string", "enum": list(PULL_POLICIES)}, PULL_POLICIES[0])
+    retention_days: float = _setting(_DAYS, 14)
+    max_size: int | None = _setting(_COUNT)
 
 
 @dataclass(frozen=True)
@@ -121,6 +136,7 @@ class Settings:
     database: DatabaseSettings = field(default_factory=DatabaseSettings)
     message_queue: MessageQueueSettings = field(default_factory=MessageQueueSettings)
     worker: WorkerSettings = field(default_factory=WorkerSettings)
+    containers: ContainerSettings = field(default_factory=ContainerSettings)
     artifacts: ArtifactSettings = field(default_factory=ArtifactSettings)
     history: HistorySettings = field(default_factory=HistorySettings)
     scheduler: SchedulerSettings = field(default_factory=SchedulerSettings)
@@ -140,9 +156,25 @@ class Settings:
     def path_of(self, setting: str | None) -> Path | None:
         return self.home / os.path.expanduser(setting) if setting else None
 
+    @cached_property
+    def shared_dir(self) -> Path:
+        """Has actions' packs, dependencies and working directories. Another user cannot enter the home."""
+        if not self.worker.run_as:
+            return self.home
+        return Path(self.worker.shared_dir or _SHARED_FOLDER) / sha256(os.fsencode(self.home)).hexdigest()[:16]
+
+    @cached_property
+    def private_paths(self) -> list[str]:
+        """What no isolated action may read, with links resolved."""
+        database = [] if self.database.is_postgres else [self.database_place + end for end in ("", "-wal")]
+        store = (self.artifacts.store or "").partition("file://")[2]
+        paths = [self.home, self.shared_dir, self.file, self.artifacts_dir, self.path_of(self.server.tls_key), store]
+        found = list(dict.fromkeys(os.path.realpath(each) for each in (*paths, *database) if each))
+        return [each for each in found if not any(other != each and lies_in(each, other) for other in found)]
+
     @property
     def dependencies_dir(self) -> Path:
-        return self.home / "dependencies"
+        return self.shared_dir / "dependencies"
 
     @cached_property
     def artifacts_dir(self) -> Path:
@@ -188,7 +220,7 @@ def _read(file: Path) -> dict[str, Any]:
 def _from_variable(name: str, text: str) -> dict[str, Any]:
     steps = name.removeprefix(_PREFIX).lower().split("__")
     value: Any = Unquoted(text) if text else None
-    if steps == ["worker", "passthrough_env"] and not text.startswith("["):
+    if steps in _LISTS and not text.startswith("["):
         value = text.replace(",", " ").split()
     for step in reversed(steps):
         value = {step: value}
@@ -213,13 +245,7 @@ def _checked(document: dict[str, Any], source: str) -> dict[str, Any]:
     values = without_nulls(typed(document, closed(sections), _DEPTH), closed(sections))
     for section in values.values():
         if isinstance(section, dict):
-            section.update({name: _size(value) for name, value in section.items() if name.endswith("_size")})
+            section.update({name: size_from(value) for name, value in section.items() if name.endswith("_size")})
+            section.update({name: with_sizes_read(value) for name, value in section.items() if name.endswith("limits")})
     Checker(closed(sections), "setting").check(values, source)
     return values
-
-
-def _size(value: Any) -> Any:
-    if not isinstance(value, str) or not (match := _SIZE.fullmatch(value)):
-        return value
-    number, unit, binary = match.groups()
-    return int(float(number) * (1024 if binary else 1000) ** " KMGT".index((unit or " ").upper()))

@@ -10,7 +10,7 @@ def _read(pid, name):
     return b""
 
 
-def _all():
+def everyone():
     return [int(path.name) for path in Path("/proc").iterdir() if path.name.isdigit()]
 
 
@@ -32,12 +32,12 @@ def parent(pid):
 
 def survivors(*records):
     markers = {f"ATTUNE_EXECUTION_UUID={record['uuid']}".encode() for record in records}
-    return [pid for pid in _all() if markers.intersection(_read(pid, "environ").split(b"\0"))]
+    return [pid for pid in everyone() if markers.intersection(_read(pid, "environ").split(b"\0"))]
 
 
 def below(ancestor):
     """Defunct ones too."""
-    parents = {pid: parent(pid) for pid in _all()}
+    parents = {pid: parent(pid) for pid in everyone()}
     family = [ancestor]
     for pid in family:
         family += [child for child, its_parent in parents.items() if its_parent == pid]

@@ -28,7 +28,7 @@ def free_port():
             return port
 
 
-class _Server:
+class Throwaway:
     def __init__(self):
         # Not /tmp, which may be in memory, where a commit costs nothing.
         self.folder = Path(tempfile.mkdtemp(prefix="attune-", dir="/var/tmp"))
@@ -46,7 +46,8 @@ class _Server:
 
     def __exit__(self, *_):
         self.kill()
-        shutil.rmtree(self.folder)
+        # Podman cleans up after a container in a process of its own, which may still be at it.
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     @property
     def is_running(self):
@@ -63,7 +64,7 @@ class _Server:
             time.sleep(0.05)
 
 
-class Postgres(_Server):
+class Postgres(Throwaway):
     _numbers = count(1)
 
     @staticmethod
@@ -114,7 +115,7 @@ class Postgres(_Server):
         return False
 
 
-class RabbitMq(_Server):
+class RabbitMq(Throwaway):
     _port_mapper = None
 
     @staticmethod
@@ -179,7 +180,7 @@ class RabbitMq(_Server):
         return False
 
 
-class S3(_Server):
+class S3(Throwaway):
     """rclone's, with one bucket."""
 
     @staticmethod

@@ -170,5 +170,5 @@ class Assembly:
             runtimes, own = await stack.enter_async_context(self.worker.running()), self._settings.worker
             if self._role.kind == "command":
                 self.service.executions.reservation = Reservation(
-                    self.worker.incarnation, own.name, own.labels, runtimes
+                    self.worker.incarnation, own.name, own.labels, runtimes, own.sandbox == "required"
                 )

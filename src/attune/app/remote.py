@@ -12,13 +12,12 @@ import httpx2
 from attune import home, shelf, spool
 from attune.client.connection import client_options
 from attune.config import Settings
-from attune.guest.removal import remove_tree
-from attune.isolation.strays import INCARNATION_VARIABLE, kill_strays
 from attune.links.remote import RemoteLink
 from attune.model.errors import RefusedError, UnreachableError
+from attune.model.execution import Report
 from attune.model.loops import Tasks, background_tasks, outlasting_outages, patiently
 from attune.model.worker import LOCK_FILE, REMOTE, WORKERS_FOLDER
-from attune.worker import parcels
+from attune.worker import directory
 from attune.worker.service import Worker
 
 _UPKEEP_SECONDS = 3600
@@ -80,10 +79,11 @@ class RemoteAssembly:
 
     async def _bury(self, folder: Path) -> None:
         """Only this machine can know that an earlier life has ended. Its name is free at once."""
-        await asyncio.to_thread(kill_strays, INCARNATION_VARIABLE, folder.name)
         link = self._link.for_life(folder.name)
-        # First, since a refusal of the token must end the start, and not be waited out.
-        await link.running()
-        await parcels.deliver_all(folder, link.report)
-        await link.deregister(lost=True)
-        await asyncio.to_thread(remove_tree, folder)
+
+        async def send(report: Report) -> None:
+            # A refusal of the token must end the start, and `report` would wait it out.
+            await link.running()
+            await link.report(report)
+
+        await directory.bury(folder, send, partial(link.deregister, lost=True))

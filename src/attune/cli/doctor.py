@@ -13,7 +13,11 @@ from attune import home
 from attune.cli.session import Session
 from attune.client.connection import Connection
 from attune.config import Settings
-from attune.model.errors import AttuneError, size_text
+from attune.isolation.accounts import Account
+from attune.model.caller import local_user
+from attune.model.confinement import CONTAINER, SANDBOX, amount_text
+from attune.model.errors import AttuneError, RefusedError, size_text
+from attune.runtimes.abilities import Abilities
 from attune.runtimes.registry import Registry
 from attune.secrets import keyfile
 
@@ -29,14 +33,7 @@ def examine(session: Session) -> list[dict[str, str]]:
     findings = [("settings", "ok", str(settings.file or "the defaults")), *_record(session), *_home(settings)]
     if settings.message_queue.url:
         findings.append(asyncio.run(_broker(settings.message_queue.url, settings.message_queue.exchange)))
-    findings += [
-        (name, "missing" if problem else "ok", problem or f"{name} actions can run here")
-        for name, problem in asyncio.run(_survey()).items()
-    ]
-    if not os.path.exists(f"/proc/{os.getpid()}/stat"):
-        findings.append(
-            ("processes", "failed", "/proc is not mounted, so actions' processes cannot be found and stopped.")
-        )
+    findings += asyncio.run(_abilities(settings))
     return [{"check": name, "status": status, "detail": detail} for name, status, detail in findings]
 
 
@@ -134,10 +131,42 @@ def _others_can_read(path: Path) -> bool:
     return path.exists() and bool(path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO))
 
 
-async def _survey() -> dict[str, str | None]:
-    registry = Registry()
+async def _abilities(settings: Settings) -> list[Finding]:
+    try:
+        abilities = Abilities(settings, registry := Registry())
+    except RefusedError as refusal:
+        return [("run_as", "failed", str(refusal))]
     await registry.setup()
     try:
-        return await registry.survey()
+        found = await abilities.survey()
     finally:
         await registry.cleanup()
+        await abilities.engine.close()
+    able = {SANDBOX: "bubblewrap works here", CONTAINER: f"the engine at {abilities.engine.socket} answers"}
+    lack = {SANDBOX: "failed"} if abilities.requires_sandbox else {}
+    findings = [
+        (name, lack.get(name, "missing"), problem)
+        if problem
+        else (name, "ok", able.get(name, f"{name} actions can run here"))
+        for name, problem in found.items()
+    ]
+    return [*findings, _run_as(settings, abilities.user), _limits(settings)]
+
+
+def _run_as(settings: Settings, user: Account | None) -> Finding:
+    if user is None:
+        how = (
+            "Set worker.run_as to an unprivileged user." if os.geteuid() == 0 else "worker.run_as takes a root worker."
+        )
+        return "run_as", "unset", f"An action with no sandbox or image can read all that {local_user()} can. {how}"
+    if readable := user.first_readable(each for each in settings.private_paths if each != str(settings.home.resolve())):
+        return "run_as", "failed", f"{user.name} can read {readable}. Close it: chmod go-rwx {readable}"
+    return "run_as", "ok", f"actions run as {user.name}"
+
+
+def _limits(settings: Settings) -> Finding:
+    if not os.path.exists(f"/proc/{os.getpid()}/stat"):
+        return "limits", "failed", "/proc is not mounted, so actions' processes cannot be watched or stopped."
+    limits = settings.worker.max_limits | settings.worker.limits
+    usual = ", ".join(f"{name} {amount_text(name, most)}" for name, most in limits.items())
+    return "limits", "ok", f"they can be held. By default: {usual or 'none. See worker.limits'}"

@@ -98,6 +98,7 @@ def _print_record(record: Record) -> None:
             *((name, record[name]) for name in ("user", "worker")),
             *((name, terminal.local_time(record[name])) for name in ("invoked", "started", "finished")),
             ("took", terminal.duration(record["duration_ms"])),
+            ("used", _usage(record)),
             ("environment", record["environment"]),
             ("pack_digest", record["pack_digest"]),
             *((name, _abridged(record[name] or "")) for name in ("parameters", "context")),
@@ -183,6 +184,12 @@ def files(
         session.show(deleted, lambda _: terminal.say(f"Deleted {len(deleted)} file(s). The record stays."))
     else:
         session.show(api.call("GET", path_of("executions", key, "files"))["items"], _print_files)
+
+
+def _usage(record: dict[str, Any]) -> str:
+    seconds, memory = record.get("cpu_seconds"), record.get("peak_memory")
+    processor = None if seconds is None else f"{terminal.duration(round(1000 * seconds))} of processor time"
+    return ", ".join(filter(None, [processor, memory and f"{size_text(memory)} of memory at most"]))
 
 
 def _decrypted(api: Connection, key: str, path: str) -> Iterator[bytes]:

@@ -9,6 +9,7 @@ import typer
 from attune.cli import prompts, terminal, values
 from attune.cli.session import Session, command
 from attune.client.connection import path_of
+from attune.model.confinement import amount_text
 from attune.model.errors import RefusedError
 
 pack = typer.Typer(help="Make, check, install and remove packs.")
@@ -150,6 +151,10 @@ def show_action(session: Session, ref: Ref) -> None:
         ("secrets", None if found["secrets"] is None else ", ".join(found["secrets"]) or "none"),
         ("required_secrets", ", ".join(found["required_secrets"])),
         *((name, json.dumps(found[name]) if found[name] else None) for name in ("labels", "concurrency", "retry")),
+        ("limits", ", ".join(f"{name} {amount_text(name, most)}" for name, most in found["limits"].items())),
+        ("runs in", found["image"] or (found["sandbox"] and "a sandbox") or None),
+        ("network", "yes" if found["network"] else "no" if found["image"] or found["sandbox"] else None),
+        ("mounts", ", ".join(found["mounts"])),
     ]
     session.show(found, lambda _: terminal.print_fields(fields))
 

@@ -23,7 +23,8 @@ def list_workers(session: Session) -> None:
         (
             *(each["id"], each["name"], _state(each), terminal.ago(each["last_heartbeat"])),
             f"{each['load']}/{each['capabilities']['max_concurrent_tasks']}",
-            *(", ".join(each["capabilities"]["runtimes"]), labels_text(each["labels"])),
+            ", ".join(each["capabilities"]["runtimes"] + ["sandbox"] * each["capabilities"].get("sandbox", False)),
+            labels_text(each["labels"]),
         )
         for each in found
     ]

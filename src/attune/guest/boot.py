@@ -1,4 +1,4 @@
-"""The launcher's first file: `python boot.py`, with its socket to the worker as stdin."""
+"""The first file of a Python that the worker starts: `python boot.py MODULE ARGUMENT...` calls that module's `main`."""
 
 import os
 import sys
@@ -6,5 +6,6 @@ import sys
 if __name__ == "__main__":
     # Loaded under a private name, so that neither the service's libraries nor our module names are on an action's path.
     package = sys.modules["_attune_guest"] = type(sys)("_attune_guest")
-    package.__path__ = [os.path.dirname(__file__)]
-    __import__("_attune_guest.launcher", fromlist=["main"]).main()
+    package.__path__ = [folder := os.path.dirname(__file__)]
+    sys.path[:] = [each for each in sys.path if each != folder]
+    __import__(f"_attune_guest.{sys.argv[1]}", fromlist=["main"]).main(*sys.argv[2:])

@@ -22,3 +22,9 @@ def write_private(path: str, data: bytes) -> None:
 def write_all(descriptor: int, data: bytes) -> None:
     while data:
         data = data[os.write(descriptor, data) :]
+
+
+def give_up(channel: str, reason: str) -> None:
+    """Ends a process that was to become an action, and tells the worker why it could not."""
+    write_private(f"{channel}/unstarted", reason.encode(errors="backslashreplace"))
+    os._exit(127)

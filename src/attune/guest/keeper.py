@@ -13,6 +13,7 @@ import sys
 import time
 
 from . import libc, processes, python_action, spawning, wire
+from .meter import Meter
 
 WAKING_SIGNALS = (signal.SIGCHLD, signal.SIGIO)
 # For so long it listens only for the action's end. The order has left a SIGIO behind, and to look into that would cost
@@ -42,6 +43,8 @@ class Keeper:
         self.status: int | None = None
         self.childless = True
         self.fence: tuple[str, float] | None = None
+        self.wrappers = 0
+        self.meter = Meter({}, 0)
 
     def serve(self) -> None:
         """Ends the process, and never returns into the launcher's loop."""
@@ -61,11 +64,12 @@ class Keeper:
         os._exit(0)
 
     def _keep(self, order: bytes, descriptors: list[int]) -> None:
-        timeout, grace, keep_processes, workspace, self.fence = marshal.loads(order)
+        timeout, grace, keep_processes, workspace, self.fence, limits, self.wrappers = marshal.loads(order)
+        self.meter = meter = Meter(limits, self.wrappers)
         deadline = time.monotonic() + timeout
         try:
             if time.monotonic() >= self._fence_times()[0]:
-                self._tell((None, wire.FENCED, [], []))
+                self._tell((None, wire.FENCED, [], [], None, None, None))
                 return
             self.action = self._fork(descriptors) if self.forking else spawning.spawn(descriptors)
             wire.note_action(descriptors[0], self.action)
@@ -80,10 +84,12 @@ class Keeper:
         killed: list[str] = []
         spared: list[str] = []
         if stopped:
-            _, spared = self._end_all(grace)
+            # What is past a limit would go on growing while it cleaned up.
+            _, spared = self._end_all(0 if stopped == wire.LIMIT else grace)
         elif not self.childless and not keep_processes and not self._wait_until_childless(_SETTLE_SECONDS):
             killed, spared = self._end_all(grace)
-        self._tell((self.status, stopped, killed[:_MOST_NAMES], spared[:_MOST_NAMES]))
+        usage = meter.passed_limit(), meter.cpu_seconds, meter.peak_memory
+        self._tell((self.status, stopped, killed[:_MOST_NAMES], spared[:_MOST_NAMES], *usage))
         if not self.connected:
             from .removal import remove_tree
 
@@ -103,7 +109,7 @@ class Keeper:
         if signal.sigtimedwait((signal.SIGCHLD,), _FIRST_WAIT_SECONDS):
             self._reap()
         while self.status is None:
-            until = min(deadline, self._fence_times()[0])
+            until = min(deadline, self._fence_times()[0], self.meter.next_look)
             signal.sigtimedwait(WAKING_SIGNALS, min(max(until - time.monotonic(), 0), 3600))
             self._reap()
             if self.status is not None:
@@ -112,6 +118,10 @@ class Keeper:
                 return wire.DEADLINE
             if time.monotonic() >= self._fence_times()[0]:
                 return wire.FENCED
+            if time.monotonic() >= self.meter.next_look:
+                self.meter.look()
+            if self.meter.passed_limit():
+                return wire.LIMIT
             try:
                 message, _ = wire.receive(self.worker, _socket.MSG_DONTWAIT)
             except BlockingIOError:
@@ -135,8 +145,10 @@ class Keeper:
 
     def _reap(self) -> None:
         while (pid := libc.reap()) > 0:
+            status, cpu_seconds, peak_memory = libc.last_reaped()
+            self.meter.add_ended(cpu_seconds, peak_memory)
             if pid == self.action:
-                self.status = libc.last_reaped()[0]
+                self.status = status
         self.childless = pid < 0
 
     def _wait_until_childless(self, seconds: float) -> bool:
@@ -154,8 +166,11 @@ class Keeper:
             # What a living action starts after its TERM is its clean-up, and may finish.
             if not asked or self.status is not None:
                 everyone = not asked
-                for process in processes.descendants(os.getpid()):
-                    if process.pid not in asked and (everyone or process.parent == os.getpid()):
+                family = processes.descendants(os.getpid())
+                # A sandbox's own come first. They pass no TERM on, and to end them would end the rest at once.
+                ours = {os.getpid(), *(each.pid for each in family[: self.wrappers] if each.name == wire.WRAPPER)}
+                for process in family:
+                    if process.pid not in asked and process.pid not in ours and (everyone or process.parent in ours):
                         process.signal(signal.SIGTERM)
                         process.signal(signal.SIGCONT)
                         asked[process.pid] = process.name

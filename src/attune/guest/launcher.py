@@ -12,11 +12,10 @@ from . import libc, preloading, processes, python_action, wire
 from .keeper import WAKING_SIGNALS, Keeper, wake_on_message
 
 
-def main() -> None:
+def main(scratch: str, guarding: str, modules: str, *search_path: str) -> None:
     worker = _socket.socket(fileno=os.dup(0))
     os.dup2(nothing := os.open(os.devnull, os.O_RDONLY), 0)
     os.close(nothing)
-    scratch, guarding, modules, *search_path = sys.argv[1:]
     if guarding:
         libc.adopt_orphans()
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
@@ -33,7 +32,7 @@ def main() -> None:
     gc.freeze()
     python_action.rehearse(scratch)
     # After the rehearsal, which would run their `atexit` functions.
-    problem = preloading.preload(modules.split(), search_path)
+    problem = preloading.preload(modules.split(), list(search_path))
     gc.collect()
     gc.freeze()
     if problem:

@@ -2,6 +2,10 @@
 
 import os
 
+_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
+_LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+
 
 class Process:
     def __init__(self, pid: int, stat: bytes) -> None:
@@ -13,6 +17,15 @@ class Process:
         # A process whose first thread has left shows as a zombie while its other threads run.
         self.alive = fields[0] not in b"ZX" or int(fields[17]) > 1
         self.parent, self.group = map(int, fields[1:3])
+        # With that of the children that it has waited for.
+        self.cpu_seconds = sum(map(int, fields[11:15])) / _TICKS_A_SECOND
+        self.resident = int(fields[21]) * _PAGE_SIZE
+
+    def proportional_memory(self) -> int:
+        """Each page is divided among those who share it. Of another user's process, all that is resident."""
+        if not (lines := _read(self.pid, "smaps_rollup").splitlines()):
+            return self.resident if _read(self.pid, "cmdline") else 0
+        return sum(int(line.split()[1]) for line in lines if line.startswith((b"Pss:", b"SwapPss:"))) << 10
 
     def has_variable(self, assignment: bytes) -> bool:
         """Whether the process was started with NAME=VALUE in its environment."""
@@ -53,3 +66,24 @@ def descendants(ancestor: int, sparing: set[int] | None = None) -> list[Process]
     for process in family:
         family.extend(children.pop(process.pid, ()))
     return family
+
+
+def tree_below(ancestor: int) -> list[Process]:
+    """Like `descendants`, without reading every process of the machine. It may miss one while others come and go."""
+    if not _LISTS_CHILDREN:
+        return descendants(ancestor)
+    family, pids = [], _children_of(ancestor)
+    for pid in pids:
+        # A parent is read first, so a child that it reaps meanwhile is never counted twice.
+        if stat := _read(pid, "stat"):
+            family.append(Process(pid, stat))
+            pids += _children_of(pid)
+    return family
+
+
+def _children_of(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [int(child) for thread in threads for child in _read(pid, f"task/{thread}/children").split()]

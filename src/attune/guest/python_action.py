@@ -16,7 +16,10 @@ _MOST_ERROR_CHARACTERS = 65536
 _REHEARSALS = 20
 _CACHE_SUFFIX = f".{sys.implementation.cache_tag}.compiled"
 _ENVIRONMENT: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
-_Call = tuple[str, str, str, dict[str, object], list[str], int, str, tuple[str, dict[str, object], float] | None]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    _Call = tuple[str, str, str, dict[str, object], list[str], int, str, tuple[str, dict[str, object], float] | None]
 
 
 def prepare_interpreter() -> None:
@@ -31,7 +34,7 @@ def rehearse(folder: str) -> None:
     files.write_private(path, b"def run(x):\n    return {'text': 'x', 'list': [x, 0.5]}\n")
     for _ in range(_REHEARSALS):
         _set_variables(b"ATTUNE_RUNNER", b"python")
-        _perform(marshal.loads(marshal.dumps((path, "rehearsal", "run", {"x": 1}, [], 8, folder, None))), "/")
+        perform(marshal.loads(marshal.dumps((path, "rehearsal", "run", {"x": 1}, [], 8, folder, None))), "/")
     del sys.modules["rehearsal"]
 
 
@@ -39,17 +42,21 @@ def main(descriptors: list[int]) -> None:
     """Never returns into the keeper's loop."""
     code = 1
     try:
-        call, variables, directory = _take_over(descriptors)
+        call, variables, directory, confinement = _take_over(descriptors)
+        if confinement:
+            from . import confining
+
+            confining.enter(directory, *confinement)
         _set_variables(*variables)
         gc.enable()
-        code = _perform(call, directory)
+        code = perform(call, directory)
     except BaseException:
         sys.__excepthook__(*sys.exc_info())
     finally:
         os._exit(code)
 
 
-def _perform(call: _Call, directory: str) -> int:
+def perform(call: "_Call", directory: str) -> int:
     path, name, function, parameters, search_path, depth, channel, convention = call
     pid = os.getpid()
     module = sys.modules[name] = ModuleType(name)

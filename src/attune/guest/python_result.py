@@ -58,7 +58,7 @@ def _key(key: object, field: str) -> str:
     return text
 
 
-def _as_text(value: object) -> str | None:
+def _as_text(value: object) -> "str | None":
     if _is_a(value, "datetime", "date") or _is_a(value, "datetime", "time"):
         return value.isoformat()  # type: ignore[attr-defined,no-any-return]
     if _is_a(value, "uuid", "UUID") or _is_a(value, "pathlib", "PurePath") or _is_a(value, "decimal", "Decimal"):

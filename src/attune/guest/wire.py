@@ -16,6 +16,8 @@ DEADLINE = "deadline"
 ASKED = "asked"
 ORPHANED = "orphaned"
 FENCED = "fenced"
+LIMIT = "limit"
+WRAPPER = "bwrap"
 
 # The version that every supported Python reads; a pack's interpreter need not be the worker's.
 MARSHAL_VERSION = 4

@@ -6,16 +6,11 @@ A language's shim leaves `result` or `error` in it. The `action-*` tools make ca
 import asyncio
 import json
 import os
-import shlex
 import stat
-import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
-from attune.guest.files import write_private
 from attune.isolation.workspace import Workspace
 from attune.model import jsontext
 from attune.model.errors import AttuneError, RefusedError
@@ -24,20 +19,8 @@ from attune.model.limits import Limits
 Datastore = Callable[[Any], Awaitable[Any]]
 """Takes a request of the action's, and gives the answer."""
 
-_TOOLS = ("action-get", "action-set", "action-log", "action-fail")
 # The action owns this folder, and could put a link or a FIFO where we expect a file.
 _WARILY = os.O_NOFOLLOW | os.O_NONBLOCK
-
-
-def install_tools(folder: Path) -> None:
-    folder.mkdir()
-    script = files("attune.guest").joinpath("tool.sh").read_bytes()
-    for name in _TOOLS:
-        (folder / name).write_bytes(script)
-        (folder / name).chmod(0o755)
-    # For starting other actions, wherever Attune was installed.
-    (folder / "attune").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m attune "$@"\n')
-    (folder / "attune").chmod(0o755)
 
 
 def _take_format(arguments: list[str]) -> tuple[list[str], Callable[[Any], str]]:
@@ -60,6 +43,7 @@ class Channel:
         log: Callable[[str], None],
         datastore: Datastore | None = None,
     ) -> None:
+        self.workspace = workspace
         self.folder = workspace.path
         self._bell = workspace.bell
         self.values: dict[str, Any] = {}
@@ -67,7 +51,7 @@ class Channel:
         self.failure: str | None = None
         """What `action-fail` was given."""
         self._parameters = parameters
-        self._limits = limits
+        self.limits = limits
         self._log = log
         self._values_size = 0
         self._datastore = datastore
@@ -89,7 +73,7 @@ class Channel:
             return None
         try:
             details = os.fstat(descriptor)
-            self._limits.check("result_size", details.st_size, "The result")
+            self.limits.check("result_size", details.st_size, "The result")
             return os.read(descriptor, details.st_size) if stat.S_ISREG(details.st_mode) else None
         finally:
             os.close(descriptor)
@@ -122,9 +106,7 @@ class Channel:
             self._reply(call, status, reply)
 
     def _reply(self, call: str, status: int, text: str) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(f"{self.folder}/{call}.reply")
-        write_private(f"{self.folder}/{call}.reply", text.encode())
+        self.workspace.send(f"{call}.reply", text.encode())
         done = os.open(f"{self.folder}/{call}.done", os.O_WRONLY | _WARILY)
         try:
             os.write(done, b"%d\n" % status)
@@ -168,16 +150,16 @@ class Channel:
         if not equals or not last or not all(parents):
             # Cut short or quoted, a secret in it might not be recognised.
             raise RefusedError("each argument must be NAME=VALUE. Quote a value that has spaces.")
-        if len(parents) >= self._limits.depth:
-            raise jsontext.too_deep("The name", self._limits.depth)
+        if len(parents) >= self.limits.depth:
+            raise jsontext.too_deep("The name", self.limits.depth)
         owner = self.values
         for step in parents:
             owner = owner.setdefault(step, {})
             if not isinstance(owner, dict):
                 raise RefusedError(f"{name} cannot be set, because {step} already has a value.")
         self._values_size += len(text) - len(owner[last]) if last in owner else len(assignment)
-        if self._values_size > self._limits.result_size:
-            refusal = self._limits.exceeded("result_size", "The result")
+        if self._values_size > self.limits.result_size:
+            refusal = self.limits.exceeded("result_size", "The result")
             self.failure = str(refusal)
             raise refusal
         owner[last] = text

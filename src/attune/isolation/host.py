@@ -3,45 +3,76 @@
 import asyncio
 import marshal
 import os
+import shutil
 import tempfile
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from attune.config import Settings
 from attune.guest import files, wire
-from attune.isolation.channel import Channel, install_tools
-from attune.isolation.launch import BARE, Command, Ending, Interpreter, KeeperLostError, Launch, Output, StartError
+from attune.isolation import entering
+from attune.isolation.accounts import Account
+from attune.isolation.channel import Channel
+from attune.isolation.kit import Kit
+from attune.isolation.launch import (
+    BARE,
+    USUAL,
+    Command,
+    Ending,
+    Interpreter,
+    KeeperLostError,
+    Launch,
+    Output,
+    PythonCall,
+    StartError,
+)
 from attune.isolation.launcher import Keeper, Launcher
 from attune.isolation.strays import INCARNATION_VARIABLE, kill_strays
 from attune.isolation.streams import FileStream, Pipes, PipeStream
-from attune.model.limits import Limits
 
 _ALWAYS_PASSED = ("PATH", "HOME", "USER", "TZ", "LANG", "LANGUAGE")
+_PER_PROCESS = ("open_files", "file_size")
 
 
 class Host:
-    def __init__(
-        self, directory: Path, incarnation: str, limits: Limits, kill_grace: float, passthrough_env: list[str]
-    ) -> None:
-        self.limits = limits
+    def __init__(self, directory: Path, kit: Kit, settings: Settings, user: Account | None, python: str) -> None:
+        """`directory` is that of the worker's life. With a `user`, actions run as that, and their keepers do not."""
+        self.limits = settings.limits
+        self.kit = kit
+        self.user = user
+        self.python = python
+        self.pipes = Pipes()
         self._directory = directory
-        self._kill_grace = kill_grace
-        install_tools(directory / "bin")
-        passed = {*_ALWAYS_PASSED, *passthrough_env}
+        self._kill_grace = settings.worker.kill_grace
+        passed = {*_ALWAYS_PASSED, *settings.worker.passthrough_env}
         env = {name: value for name, value in os.environ.items() if name in passed or name.startswith("LC_")}
-        self._tools = str(directory / "bin")
         self.path = env.get("PATH", os.defpath)
-        """The worker's own."""
-        env["PATH"] = f"{self._tools}:{self.path}"
+        env |= {"PATH": f"{kit.tools}:{self.path}"} | ({"HOME": user.home, "USER": user.name} if user else {})
+        self.env = env
+        """What every action starts with."""
+        self._marker = {INCARNATION_VARIABLE: directory.name}
         # A daemon that is meant to live on has a launcher of its own, which neither marks nor adopts it.
-        self._env = {False: env | {INCARNATION_VARIABLE: incarnation}, True: env}
+        self._env = {False: env | self._marker, True: env}
         self._launchers: dict[tuple[Interpreter, bool], Launcher] = {}
-        self._pipes = Pipes()
         self._nothing = os.open(os.devnull, os.O_RDONLY)
         self._launcher(BARE, keep_processes=False)
 
+    @property
+    def guest(self) -> str:
+        return self.kit.guest if self.user else Kit.OWN_GUEST
+
+    def locate(self, program: str, path: str | None) -> str | None:
+        if self.user:
+            # Root's PATH may lead through folders that the user cannot enter, so it is looked up as that user.
+            return program
+        return shutil.which(program, path=path) or shutil.which(program)
+
     async def warm(self, interpreter: Interpreter, keep_processes: bool, seconds: float) -> None:
         """Waits for its `preload`, which is no part of any action's time. Raises StartError."""
+        if interpreter is BARE or not self._may_fork(interpreter):
+            return
         if not (launcher := self._launcher(interpreter, keep_processes)).started.done():
             await asyncio.wait([launcher.started], timeout=seconds)
         if not launcher.started.done():
@@ -52,20 +83,24 @@ class Host:
 
     async def run(self, launch: Launch, channel: Channel, output: Output) -> Ending:
         """Returns once every process of the action is gone. Cancelling stops them, and still returns the ending."""
+        if self.user and launch.wrappers is None:
+            launch = self._for_the_user(launch, channel)
         with ExitStack() as resources:
-            descriptors = [self._memory_file(self._encode(launch, channel), resources)]
-            descriptors.append(self._nothing if launch.stdin is None else self._memory_file(launch.stdin, resources))
+            descriptors = [self._memory_file(self._encode(launch, channel), resources), self._stdin(launch, resources)]
             for name, sink in ("stdout", output.stdout), ("stderr", output.stderr):
                 stream = (
                     FileStream(f"{channel.folder}/{name}", sink)
                     if launch.keep_processes
-                    else PipeStream(self._pipes, sink)
+                    else PipeStream(self.pipes, sink)
                 )
                 resources.callback(stream.close)
                 descriptors.append(stream.writer)
-            self._pipes.watch(bell := channel.open_bell(), channel.ring)
+                if channel.workspace.is_lent:
+                    # Or `echo >/dev/stderr` would be refused. No path leads to a pipe from outside its processes.
+                    os.fchmod(stream.writer, 0o666)
+            self.pipes.watch(bell := channel.open_bell(), channel.ring)
             resources.callback(channel.close)
-            resources.callback(self._pipes.drain, bell)
+            resources.callback(self.pipes.drain, bell)
             return await self._supervise(launch, channel.folder, descriptors)
 
     async def close(self) -> None:
@@ -73,8 +108,30 @@ class Host:
             launcher.close()
         for launcher in self._launchers.values():
             await asyncio.to_thread(launcher.reap, self._kill_grace)
-        self._pipes.close()
+        self.pipes.close()
         os.close(self._nothing)
+
+    def _may_fork(self, interpreter: Interpreter) -> bool:
+        """A launcher is the worker's user. A pack's `preload`, or a package in its environment, would run as that."""
+        return not self.user or interpreter in (BARE, USUAL)
+
+    def _for_the_user(self, launch: Launch, channel: Channel) -> Launch:
+        if isinstance(program := launch.program, PythonCall) and not self._may_fork(program.interpreter):
+            python = program.interpreter.command(self.python)
+            launch = replace(launch, program=entering.python_alone(python, self.guest, program, launch, channel))
+        channel.workspace.lend(self.user)
+        return launch
+
+    def _stdin(self, launch: Launch, resources: ExitStack) -> int:
+        if launch.stdin is None:
+            return self._nothing
+        return launch.stdin if isinstance(launch.stdin, int) else self._memory_file(launch.stdin, resources)
+
+    def _confinement(self, launch: Launch) -> tuple[dict[str, float], Any] | None:
+        """What takes a fork, since a spawned program cannot be told to give it up."""
+        rlimits = {name: int(most) for name, most in launch.limits.items() if name in _PER_PROCESS}
+        user = (self.user.uid, self.user.gid, self.user.groups) if self.user and launch.wrappers is None else None
+        return (rlimits, user) if rlimits or user else None  # type: ignore[return-value]
 
     async def _supervise(self, launch: Launch, workspace: str, descriptors: list[int]) -> Ending:
         order = (
@@ -83,6 +140,8 @@ class Host:
             launch.keep_processes,
             workspace,
             launch.fence and launch.fence.for_keeper,
+            {name: most for name, most in launch.limits.items() if name not in _PER_PROCESS},
+            launch.wrappers or 0,
         )
         launcher, keeper, waiting = self._hand_over(launch, order, descriptors)
         while True:
@@ -97,7 +156,7 @@ class Host:
         if isinstance(report, str):
             launcher.release(keeper)
             raise StartError(f"The action could not be started: {report}")
-        status, stopped, killed, spared = report
+        status, stopped, killed, spared, *usage = report
         if launch.keep_processes or spared:
             keeper.close()
         else:
@@ -105,15 +164,14 @@ class Host:
         code = None if status is None else os.waitstatus_to_exitcode(status)
         signal = -code if code is not None and code < 0 else None
         timed_out, cut_short = stopped == wire.DEADLINE, stopped in (wire.ASKED, wire.FENCED)
-        return Ending(128 + signal if signal else code, signal, timed_out, cut_short, killed, spared)
+        return Ending(128 + signal if signal else code, signal, timed_out, cut_short, killed, spared, *usage)
 
     def _hand_over(
         self, launch: Launch, order: tuple[Any, ...], descriptors: list[int]
     ) -> tuple[Launcher, Keeper, asyncio.Future[Any]]:
         program = launch.program
-        kind, interpreter = (
-            (wire.SPAWNING, BARE) if isinstance(program, Command) else (wire.FORKING, program.interpreter)
-        )
+        interpreter = BARE if isinstance(program, Command) else program.interpreter
+        kind = wire.SPAWNING if isinstance(program, Command) and not self._confinement(launch) else wire.FORKING
         # An idle keeper or launcher may have been killed a moment ago. An order that was not sent started nothing.
         for _ in range(100):
             launcher, keeper = self._launcher(interpreter, launch.keep_processes), None
@@ -130,29 +188,29 @@ class Host:
         if launcher is None or launcher.closed:
             self._launchers = {key: each for key, each in self._launchers.items() if not (each.closed and each.reap(0))}
             scratch = tempfile.mkdtemp(prefix="launcher-", dir=self._directory)
-            launcher = Launcher(interpreter, self._env[keep_processes], scratch, keep_processes)
+            launcher = Launcher(interpreter, self.python, self._env[keep_processes], scratch, keep_processes)
             self._launchers[interpreter, keep_processes] = launcher
         return launcher
 
     def _encode(self, launch: Launch, channel: Channel) -> bytes:
-        env, program = launch.env, launch.program
+        env, program, confinement = launch.env, launch.program, self._confinement(launch)
         if "PATH" in env:
-            env = env | {"PATH": f"{self._tools}:{env['PATH']}"}
-        if isinstance(program, Command):
-            parts: Any = (program.argv, self._env[launch.keep_processes] | env, launch.working_dir)
-        else:
-            call = (
-                program.path,
-                program.module,
-                program.function,
-                launch.parameters,
-                program.search_path,
-                self.limits.depth,
-                channel.folder,
-                program.convention and (*program.convention, launch.timeout),
-            )
+            env = env | {"PATH": f"{self.kit.tools}:{env['PATH']}"}
+        parts: Any
+        if isinstance(program, PythonCall):
             variables = ["\0".join(each).encode(errors="surrogateescape") for each in (env, env.values())]
-            parts = (call, variables, launch.working_dir)
+            call = entering.call_of(program, launch, channel)
+            parts = (call, variables, launch.working_dir, confinement and (channel.folder, *confinement, None))
+        else:
+            command = (
+                program.argv,
+                (self._env[launch.keep_processes] if launch.wrappers is None else self._marker) | env,
+            )
+            parts = (
+                (None, None, launch.working_dir, (channel.folder, *confinement, command))
+                if confinement
+                else (*command, launch.working_dir)
+            )
         return marshal.dumps(parts, wire.MARSHAL_VERSION)
 
     @staticmethod

@@ -1,10 +1,12 @@
 """What a runtime hands over to be started, and what it gets back."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from attune.isolation.fence import Fence
+from attune.model.confinement import Mount, ResourceLimits
 
 # The interpreter behind the service's virtual environment, so that `sys.executable` leads to none of its libraries.
 PYTHON: str = getattr(sys, "_base_executable", sys.executable)
@@ -13,10 +15,15 @@ PYTHON: str = getattr(sys, "_base_executable", sys.executable)
 class Interpreter(NamedTuple):
     """A Python with some modules imported. Each has a launcher of its own."""
 
-    python: str = PYTHON
+    python: str | None = None
+    """None for the isolation's own, which has no packages."""
     preload: tuple[str, ...] = ()
     search_path: tuple[str, ...] = ()
     """Where else to look for those."""
+
+    def command(self, own_python: str) -> list[str]:
+        """Isolated, unbuffered so that output is live, and with no site-packages but a pack's own."""
+        return [self.python or own_python, "-I", "-u", "-X", "utf8", *([] if self.python else ["-S"])]
 
 
 BARE = Interpreter()
@@ -31,9 +38,11 @@ class Convention(NamedTuple):
 
 @dataclass(slots=True)
 class Command:
-    """A program to start. `argv[0]` is a path."""
+    """A program to start, as the isolation has located it. With no `argv`, an image's own."""
 
     argv: list[str]
+    otherwise: str | None = None
+    """The program to take in an image that lacks the first."""
 
 
 @dataclass(slots=True)
@@ -55,10 +64,16 @@ class Launch:
     parameters: dict[str, Any]
     env: dict[str, str]
     working_dir: str
-    stdin: bytes | None
+    stdin: bytes | int | None
+    """Its content, or a descriptor."""
     timeout: float
     keep_processes: bool
     fence: Fence | None
+    limits: ResourceLimits = field(default_factory=dict)
+    folders: Sequence[Mount] = ()
+    """What it has to see besides its workspace, such as its pack."""
+    wrappers: int | None = None
+    """Set if the program is an isolation's own, which starts as the worker's user: how many processes that takes."""
 
 
 @dataclass(slots=True)
@@ -72,6 +87,9 @@ class Ending:
     """The names of what outlived the action's own process."""
     spared: list[str] = field(default_factory=list)
     """The names of what runs as another user, and could not be killed."""
+    passed_limit: str | None = None
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
 
 
 class Output(Protocol):

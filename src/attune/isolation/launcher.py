@@ -12,7 +12,7 @@ from typing import Any
 from attune import guest
 from attune.guest import wire
 from attune.guest.removal import remove_tree
-from attune.isolation.launch import BARE, PYTHON, Interpreter
+from attune.isolation.launch import BARE, Interpreter
 
 _IDLE_SECONDS = 60
 # After these, a pack's own launcher gives back the memory of what it has preloaded.
@@ -77,14 +77,14 @@ class Keeper:
 
 
 class Launcher:
-    def __init__(self, interpreter: Interpreter, env: dict[str, str], scratch: str, keep_processes: bool) -> None:
+    def __init__(
+        self, interpreter: Interpreter, own_python: str, env: dict[str, str], scratch: str, keep_processes: bool
+    ) -> None:
         self._connection, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        # Isolated, unbuffered so that output is live, and with no site-packages but a pack's own.
-        options = ["-I", "-u", "-X", "utf8", *(["-S"] if interpreter.python == PYTHON else [])]
         orders = [scratch, "" if keep_processes else "guard", " ".join(interpreter.preload), *interpreter.search_path]
         with theirs:
             self._process = subprocess.Popen(
-                [interpreter.python, *options, _BOOT, *orders],
+                [*interpreter.command(own_python), _BOOT, "launcher", *orders],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 # Otherwise each fork would look up again every C function that it is the first to call.

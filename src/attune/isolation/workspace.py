@@ -3,8 +3,10 @@
 import itertools
 import os
 import stat
+from contextlib import suppress
 
-from attune.guest.files import write_private
+from attune.guest.files import write_all, write_private
+from attune.isolation.accounts import Account
 
 _PRIVATE_FOLDER = stat.S_IFDIR | 0o700
 _PRIVATE_FIFO = stat.S_IFIFO | 0o600
@@ -20,14 +22,53 @@ class Workspace:
         self.bell = f"{path}/bell"
         self.inhabited = False
         """A process of the action may live on, and could reach into the folder if it were used again."""
+        self.is_lent = False
+        self._user: Account | None = None
 
     def write(self, name: str, data: bytes) -> str:
         write_private(path := f"{self.path}/{name}", data)
         return path
 
-    def is_as_given(self) -> bool:
-        """Whether the action left nothing in its two folders, and left what it was given alone."""
+    def lend(self, user: Account | None) -> None:
+        """With all that is in it, to an action of another user. With None to any, which only its parent keeps out."""
+        self.is_lent, self._user = True, user
+        for name in *os.listdir(self.path), ".":
+            if not os.path.islink(path := f"{self.path}/{name}"):
+                self._give(path)
+
+    def send(self, name: str, data: bytes) -> None:
+        """Writes while the action runs, and so never to a file that it may have put there."""
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self.path}/{name}")
+        descriptor = os.open(f"{self.path}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
+            write_all(descriptor, data)
+            if self.is_lent:
+                self._give(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def reclaim_files(self) -> None:
+        """From the top down, so that no process of that user can swap a file for a link while it is being attached."""
+        folders = [self.path]
+        for folder in folders:
+            os.chown(folder, os.getuid(), os.getgid())
+            os.chmod(folder, 0o700)
+            with os.scandir(folder) as entries:
+                inner = [each.path for each in entries if each.is_dir(follow_symlinks=False)]
+            folders += [each for each in inner if folder != self.path or each == self.files_dir]
+
+    def _give(self, target: str | int) -> None:
+        if self._user:
+            os.chown(target, self._user.uid, self._user.gid)
+        else:
+            os.chmod(target, 0o777)
+
+    def is_as_given(self) -> bool:
+        """Whether it has no file to attach, and, unless it was lent, could be used again."""
+        try:
+            if self.is_lent:
+                return not os.listdir(self.files_dir)
             folders = self.working_dir, self.files_dir
             return os.lstat(self.bell).st_mode == _PRIVATE_FIFO and all(
                 os.lstat(folder).st_mode == _PRIVATE_FOLDER and not os.listdir(folder) for folder in folders

@@ -86,7 +86,7 @@ class Assignments:
         hidden = self._vault.open(connection, parameters, "A secret parameter")
         assignment.parameters = with_values(assignment.parameters, hidden)
         assignment.secret_fields = _named("The parameter", hidden)
-        if pack.config or config or (pack.templated and assignment.config):
+        if pack.config or config:
             hidden = self._vault.open(connection, config, f"The config of {assignment.action.pack}")
             values, hidden = self._lookups.config(
                 connection, self._environment.id, assignment.user, pack, assignment.config, hidden
@@ -99,7 +99,7 @@ class Assignments:
     def _grant(self, connection: Connection, action: Action) -> Grant:
         stored = secrets.in_scope(connection, self._environment.id, action.pack, action.ref)
         wanted = None if action.secrets is None else tuple(action.secrets)
-        terms = stored, wanted, tuple(action.required_secrets)
+        terms = stored, wanted, (*action.required_secrets, *filter(None, [action.registry_secret]))
         entries = datastore.encrypted_values(connection, self._environment.id) if action.uses_datastore else ()
         if (terms, entries) not in self._grants:
             if len(self._grants) >= _MOST_GRANTS_KEPT:

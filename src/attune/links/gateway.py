@@ -24,7 +24,7 @@ from attune.store.database import Database
 
 
 class Gateway:
-    """It keeps nothing between calls, so each may go to another server."""
+    """It keeps only caches between calls, so each may go to another server."""
 
     def __init__(self, database: Database, wakeups: bus.Bus, service: Service, settings: Settings) -> None:
         self._database = database
@@ -130,9 +130,9 @@ class Gateway:
         if (name := workers.name_of(connection, holder)) is None:
             return []
         service, kind = self._service, (caller.environment.id, encrypt or self._settings.artifacts.encrypt)
-        assignments = self._assignments.setdefault(
-            kind, Assignments(service.vault, service.lookups, caller.environment, kind[1])
-        )
+        if kind not in self._assignments:
+            self._assignments[kind] = Assignments(service.vault, service.lookups, caller.environment, kind[1])
+        assignments = self._assignments[kind]
         started = assignments.of(connection, transitions.start_assigned(connection, holder, name, again))
         assignments.announce(connection, [each for each in started if each.id not in again], name)
         for each in started:

@@ -11,7 +11,7 @@ from attune.model.execution import SEGMENT_SIZE, ErrorKind, Outcome, Report, Seg
 from attune.model.placement import LABELS
 from attune.model.schema import Checker, closed
 from attune.model.secret import Grant
-from attune.model.worker import Assignment
+from attune.model.worker import WORKER_NAME, Assignment
 
 
 def _whole(properties: dict[str, Any]) -> dict[str, Any]:
@@ -27,7 +27,7 @@ _LINE = {"type": "string", "maxLength": 255, "pattern": "^[^\\x00-\\x1f]*$"}
 _ID = _number((1 << 63) - 1, 1)
 REGISTRATION = _whole(
     {
-        "name": _LINE | {"pattern": "^[^/.\\x00-\\x1f][^/\\x00-\\x1f]{0,99}$"},
+        "name": WORKER_NAME,
         "host": _LINE,
         "port": _number(65535, null=True),
         "runtime_id": _number(1 << 62, -(1 << 62), null=True),
@@ -36,6 +36,7 @@ REGISTRATION = _whole(
         "exclusive": _FLAG,
         "slots": _number(1_000_000, 1),
         "heartbeat_interval": {"type": "number", "exclusiveMinimum": 0, "maximum": 10**9},
+        "sandbox": {"enum": ["offered", "lacking", None]},
     }
 )
 POLL = _whole(
@@ -55,6 +56,8 @@ _OUTCOME = _whole(
         "error": {"type": ["string", "null"], "maxLength": 100_000},
         "error_kind": {"enum": [*get_args(ErrorKind), None]},
         "duration_ms": _number(1 << 62),
+        "cpu_seconds": {"type": ["number", "null"], "minimum": 0, "maximum": 10**15},
+        "peak_memory": _number(1 << 62, null=True),
     }
 )
 _SEGMENT = _whole(

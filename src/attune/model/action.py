@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
+from attune.model.confinement import CONTAINER
+
 Schema = dict[str, Any]
 
 RUNNER_BY_SUFFIX = {".py": "python", ".sh": "shell", ".bash": "shell", ".js": "node", ".cjs": "node", ".mjs": "node"}
@@ -72,12 +74,27 @@ class Action:
     """The arguments of a `Retry`."""
     concurrency: dict[str, Any] = field(default_factory=dict)
     """`limit`, and perhaps `by`, `group`, `per_worker` and `when_full`."""
+    limits: dict[str, float] = field(default_factory=dict)
+    sandbox: bool = False
+    network: bool = False
+    """It and `mounts` matter in a sandbox, also one that the worker insists on, and in a container."""
+    mounts: list[str] = field(default_factory=list)
+    image: str | None = None
+    pull: str | None = None
+    registry_secret: str | None = None
+    command: list[str] | None = None
+    """What takes the place of the image's own."""
     unavailable: str | None = None
     """Why it cannot be run."""
 
     @property
     def ref(self) -> str:
         return f"{self.pack}.{self.name}"
+
+    @property
+    def runtime_needed(self) -> str:
+        """An image brings its own interpreter."""
+        return CONTAINER if self.image else self.runner_type
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -71,11 +71,14 @@ class Execution:
     operation: str | None
     omitted: list[str]
     """The fields that a listing left empty because they are large, or a result that cannot be decrypted."""
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+    """In bytes."""
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
-        # A newer server may know more fields.
-        return cls(**{each.name: record[each.name] for each in fields(cls)})
+        # A newer server may know more fields, and an older one fewer.
+        return cls(**{each.name: record[each.name] for each in fields(cls) if each.name in record})
 
 
 @dataclass(slots=True)
@@ -89,6 +92,8 @@ class Outcome:
     error: str | None = None
     error_kind: ErrorKind | None = None
     duration_ms: int | None = None
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
 
     @property
     def status(self) -> Status:

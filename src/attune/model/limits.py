@@ -1,8 +1,19 @@
+import re
 from dataclasses import dataclass
+from typing import Any
 
 from attune.model.errors import TooLargeError, size_text
 
 MIB = 1 << 20
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?) ?(?:([KMGT])(i?)B?|B)", re.IGNORECASE)
+
+
+def size_from(value: Any) -> Any:
+    """Bytes, if it is a text such as 256MiB. Anything else is left for a schema to judge."""
+    if not isinstance(value, str) or not (match := _SIZE.fullmatch(value)):
+        return value
+    number, unit, binary = match.groups()
+    return int(float(number) * (1024 if binary else 1000) ** " KMGT".index((unit or " ").upper()))
 
 
 @dataclass(frozen=True)

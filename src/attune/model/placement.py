@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from attune.model import jsontext
+from attune.model.confinement import SandboxState, lacks_sandbox
 
 _WORD = {"type": "string", "maxLength": 100}
 LABELS = {
@@ -34,12 +35,13 @@ class Demand:
     """The temporary worker of the command that submitted it."""
     prefer: dict[str, str] = field(default_factory=dict)
     is_child: bool = False
+    sandboxed: bool = False
 
     def text(self) -> str:
         """The same for all that the same workers can take."""
         labels, prefer = (dict(sorted(each.items())) for each in (self.labels, self.prefer))
         return jsontext.dump(
-            [self.on, self.environment, self.runtime, labels, self.reserved_for, prefer, self.is_child]
+            [self.on, self.environment, self.runtime, labels, self.reserved_for, prefer, self.is_child, self.sandboxed]
         )
 
 
@@ -75,6 +77,7 @@ class Incarnation:
     """The executions that are assigned to it or running on it."""
     lent: int
     """How many of those have a child that is not finished. Each makes room for one child more."""
+    sandbox: SandboxState
     runtimes: list[str]
     labels: dict[str, str]
 
@@ -91,6 +94,7 @@ class Incarnation:
         return (
             demand.environment == self.environment_id
             and demand.runtime in self.runtimes
+            and not lacks_sandbox(self.sandbox, demand.runtime, demand.sandboxed)
             and demand.on in (None, self.name)
             and demand.labels.items() <= self.labels.items()
             and (not self.exclusive or bool(demand.on or demand.labels))

@@ -111,6 +111,8 @@ class Checker:
             _lies_in(path, each) or _lies_in(each, path) for each in concealed
         )
         given = "what was given" if hidden else shorten(json.dumps(error.instance, ensure_ascii=False))
+        if "x-wanted" in owner:
+            return f"{name} must be {owner['x-wanted']}, not {given}."
         if keyword == "type" and "type" in owner:
             types = owner["type"] if isinstance(owner["type"], list) else [owner["type"]]
             return f"{name} must be {' or '.join(_ARTICLES.get(each, f'a {each}') for each in types)}, not {given}."

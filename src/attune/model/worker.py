@@ -4,10 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from attune.model.action import Action
+from attune.model.confinement import SandboxState
 from attune.model.secret import Grant
 
 WORKERS_FOLDER = "run"
 LOCK_FILE = "lock"
+WORKER_NAME = {
+    "type": "string",
+    "pattern": r"^[^/.\x00-\x1f][^/\x00-\x1f]{0,99}$",
+    "description": "a name that a folder can have.",
+}
 MISSED_HEARTBEATS = 3
 REMOTE = "remote-"
 """What the ID of an incarnation starts with, if it is reached through a server."""
@@ -31,6 +37,7 @@ class Registration:
     exclusive: bool
     slots: int
     heartbeat_interval: float
+    sandbox: SandboxState = None
 
 
 @dataclass(slots=True, kw_only=True, repr=False)

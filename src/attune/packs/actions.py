@@ -16,25 +16,26 @@ from attune.model.action import (
     RUNTIME_ENTRY_POINTS,
     Action,
 )
+from attune.model.confinement import CONTAINER, with_sizes_read
 from attune.model.errors import RefusedError, nearest
 from attune.model.placement import LABELS
 from attune.model.retry import RETRY_KEYS
 from attune.model.scalars import typed
 from attune.model.schema import Checker, closed, without_nulls
 from attune.model.secret import NAME_PATTERN, NAME_RULE
+from attune.packs import isolation
 from attune.packs.contents import Contents
 from attune.packs.dependencies import Lists
 from attune.packs.parameters import ANYTHING, read_schema
 from attune.packs.signature import read_signature
 
 _TEXT = {"type": "string"}
-# Running an action without what these ask for could do harm, so they are neither ignored nor taken for typing errors.
-_UNSUPPORTED = ("limits", "sandbox", "network", "mounts", "image")
 _SECRET_NAMES = {"type": "array", "items": _TEXT | {"pattern": NAME_PATTERN, "description": NAME_RULE}}
 _KEYS = closed(
     {
         **dict.fromkeys(("name", "description", "runner_type", "entry_point", "code", "working_dir"), _TEXT),
-        **{key: {} for key in ("parameters", *_UNSUPPORTED)},
+        "parameters": {},
+        **isolation.KEYS,
         "timeout": {"type": "number", "exclusiveMinimum": 0, "maximum": LONGEST_TIMEOUT},
         "env": {
             "type": "object",
@@ -103,6 +104,7 @@ class ActionReader:
         if document.get("secrets", []) is None:
             document["secrets"] = []
         keys = without_nulls(typed(document, _KEYS), _KEYS)
+        keys["limits"] = with_sizes_read(keys.get("limits", {}))
         Checker(_KEYS, "key").check(keys, source)
         if not ACTION_NAME.fullmatch(keys.setdefault("name", name_for(path))):
             raise RefusedError(f"{source}: the name {keys['name']!r} may hold only letters, digits, `_`, `-` and `.`.")
@@ -110,9 +112,12 @@ class ActionReader:
             function = keys.pop("entry_point", "")
             if function and not function.isidentifier():
                 raise RefusedError(f"{source}: give either code or a file as entry_point, not both.")
+        elif isolation.runs_own_command(keys, self._beside(path)):
+            function, keys["runner_type"] = "", CONTAINER
         else:
             file, _, function = keys.get("entry_point", "").partition(":")
             keys["entry_point"] = self._locate(file, path)
+        isolation.check(keys, source)
         parameters = None if declared is None else read_schema(declared, source, "parameters")
         action = self._complete(keys, function, parameters, source)
         known = action.parameters.get("properties", {})
@@ -127,12 +132,14 @@ class ActionReader:
             raise RefusedError(f"{source}: `when_full: cancel` decides before there is a worker, so not per_worker.")
         return replace(action, declared_in=path)
 
+    def _beside(self, yaml_path: str) -> list[str]:
+        stem = posixpath.splitext(yaml_path)[0]
+        return [name for suffix in ("", *RUNNER_BY_SUFFIX) if (name := stem + suffix) in self._files]
+
     def _locate(self, file: str, yaml_path: str) -> str:
         folder, source = posixpath.dirname(yaml_path), self.shown(yaml_path)
         if not file:
-            stem = posixpath.splitext(yaml_path)[0]
-            beside = [name for suffix in ("", *RUNNER_BY_SUFFIX) if (name := stem + suffix) in self._files]
-            if len(beside) != 1:
+            if len(beside := self._beside(yaml_path)) != 1:
                 raise RefusedError(f"{source}: say what to run, with entry_point or code.")
             return beside[0]
         for base in folder, "":
@@ -143,14 +150,16 @@ class ActionReader:
 
     def _complete(self, keys: dict[str, Any], function: str, parameters: Any, source: str) -> Action:
         path = keys.get("entry_point")
-        text: bytes = self._files[path].data if path else keys["code"].encode()
+        text: bytes = self._files[path].data if path else keys.get("code", "").encode()
         script = self.shown(path) if path else f"The code in {source}"
         if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise RefusedError(f"{script} is saved as UTF-16, which no interpreter reads. Save it as UTF-8.")
-        runner = _runner(keys.get("runner_type") or runner_for(path or "", text), source)
-        unsupported = [key for key in _UNSUPPORTED if keys.get(key)]
-        unsupported += ["runner_type: container"] * (runner == "container")
-        dependencies = self._lists.for_script(runner, text, script)
+        named = keys.get("runner_type")
+        if named == CONTAINER and (path or "code" in keys):
+            named = runner_for(path or "", text) or "shell"
+        runner = _runner(named or runner_for(path or "", text), source)
+        # An image brings its own.
+        dependencies = None if "image" in keys else self._lists.for_script(runner, text, script)
         action = Action(
             pack=self._pack,
             name=keys["name"],
@@ -168,11 +177,13 @@ class ActionReader:
             stdin_format=keys.get("parameter_format", "json") if keys.get("parameter_delivery") == "stdin" else None,
             output_format=keys.get("output_format"),
             dependencies=dependencies,
-            preload=self._preload if runner == "python" and dependencies is self._lists.python else [],
+            preload=self._preload
+            if runner == "python" and "image" not in keys and dependencies is self._lists.python
+            else [],
             secrets=keys.get("secrets"),
             required_secrets=keys.get("required_secrets", []),
             **{key: keys.get(key, {}) for key in ("labels", "retry", "concurrency")},
-            unavailable=f"it asks for {', '.join(unsupported)}, which this release lacks" if unsupported else None,
+            **{key: keys[key] for key in isolation.KEYS if key in keys},
         )
         if runner == "python":
             return self._with_signature(action, text, script, declared=parameters is not None)
@@ -207,7 +218,7 @@ def _runner(name: str | None, source: str) -> str:
         raise RefusedError(
             f"{source}: it is not clear what runs this. Give a runner_type, a `#!` line, or a .py, .sh or .js ending."
         )
-    built_in = {*RUNNER_BY_SUFFIX.values(), "container"}
+    built_in = {*RUNNER_BY_SUFFIX.values(), CONTAINER}
     if name not in built_in and name not in (plugged := entry_points(group=RUNTIME_ENTRY_POINTS).names):
         raise RefusedError(f"{source}: there is no runner_type {name!r}.{nearest(name, built_in | plugged)}")
     return name

@@ -73,3 +73,6 @@ def write_out(files: Files, folder: Path) -> None:
         path.write_bytes(file.data)
         # Every execution of this version shares them.
         path.chmod(0o555 if file.executable else 0o444)
+    # An isolated action is another user, whatever our umask.
+    for parent in {parent for name in files for parent in PurePosixPath(name).parents}:
+        (folder / parent).chmod(0o755)

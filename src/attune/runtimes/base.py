@@ -1,14 +1,16 @@
 """What every runtime is given, and what it gives back."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from attune.isolation.base import Isolation
 from attune.isolation.channel import Datastore
 from attune.isolation.fence import Fence
-from attune.isolation.host import Host
 from attune.isolation.launch import BARE, Convention, Interpreter, Output
 from attune.isolation.workspace import Workspace
+from attune.model.confinement import Mount, ResourceLimits
 from attune.model.execution import ErrorKind
 
 
@@ -37,7 +39,11 @@ class ExecutionContext:
     output: Output
     """Takes the logs and messages while the action runs."""
     workspace: Workspace
-    isolation: Host
+    isolation: Isolation
+    is_enclosed: bool = False
+    """It is in a sandbox or a container."""
+    limits: ResourceLimits = field(default_factory=dict)
+    folders: Sequence[Mount] = ()
     fence: Fence | None = None
     output_format: str | None = None
     interpreter: Interpreter = BARE
@@ -57,6 +63,8 @@ class ExecutionResult:
     error_kind: ErrorKind | None = None
     stopped: bool = False
     """`execute` was cancelled while the action still ran."""
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
 
 
 class Runtime(Protocol):

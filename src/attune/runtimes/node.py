@@ -2,11 +2,9 @@ import os
 import re
 from pathlib import Path
 
-from attune import guest
 from attune.runtimes.base import ExecutionContext
 from attune.runtimes.process import CommandRuntime
 
-_SHIM = str(Path(guest.__file__).with_name("node_action.cjs"))
 _MODULE_SYNTAX = re.compile(r"^\s*(export|import)\s", re.MULTILINE)
 
 
@@ -23,7 +21,8 @@ class NodeRuntime(CommandRuntime):
             script = str(Path(script).rename(Path(script).with_suffix(suffix)))
             if context.pack_dir:
                 Path(script).with_name("node_modules").symlink_to(context.pack_dir / "node_modules")
-        return [self.program, _SHIM, script, context.entry_point] if context.entry_point else [self.program, script]
+        shim = f"{context.isolation.guest}/node_action.cjs"
+        return [self.program, shim, script, context.entry_point] if context.entry_point else [self.program, script]
 
     def _variables(self, context: ExecutionContext) -> dict[str, str]:
         programs = f"{context.pack_dir}/node_modules/.bin"

@@ -1,18 +1,17 @@
 """What all runtimes that start a process share: from a context to a launch, and from its ending to a result."""
 
 import shutil
-import signal
 import time
 from abc import ABC, abstractmethod
-from collections import Counter
 
 from attune.isolation.channel import Channel
-from attune.isolation.launch import Command, Ending, KeeperLostError, Launch, PythonCall, StartError
+from attune.isolation.launch import Command, KeeperLostError, Launch, PythonCall, StartError
 from attune.model import jsontext
-from attune.model.errors import TooLargeError, shorten
+from attune.model.errors import shorten
 from attune.model.variables import as_variables
 from attune.runtimes.base import ExecutionContext, ExecutionResult, SetupError
 from attune.runtimes.capture import Capture
+from attune.runtimes.endings import interpret
 
 
 class ProcessRuntime(ABC):
@@ -46,8 +45,8 @@ class ProcessRuntime(ABC):
         capture = Capture(context.output, limits, context.output_format)
         try:
             ending = await context.isolation.run(self._launch(context), channel, capture)
-            context.workspace.inhabited = context.keep_processes or bool(ending.spared)
-            result = _interpret(ending, context, channel, capture)
+            context.workspace.inhabited |= context.keep_processes or bool(ending.spared)
+            result = interpret(ending, context, channel, capture)
         except (SetupError, StartError) as error:
             result = ExecutionResult(error=str(error), error_kind="setup")
         except KeeperLostError as error:
@@ -62,7 +61,7 @@ class ProcessRuntime(ABC):
 
     def _launch(self, context: ExecutionContext) -> Launch:
         workspace = context.workspace
-        if context.working_dir is not None and not context.working_dir.is_dir():
+        if context.working_dir is not None and not context.is_enclosed and not context.working_dir.is_dir():
             raise SetupError(f"The working directory {context.working_dir} does not exist on this worker.")
         if context.code is not None:
             script = workspace.write(f"action{self.suffix}", context.code.encode())
@@ -88,6 +87,8 @@ class ProcessRuntime(ABC):
             timeout=context.timeout,
             keep_processes=context.keep_processes,
             fence=context.fence,
+            limits=context.limits,
+            folders=context.folders,
         )
 
 
@@ -105,7 +106,7 @@ class CommandRuntime(ProcessRuntime):
 
     def _program(self, context: ExecutionContext, script: str) -> Command:
         program, *arguments = self.command(context, script)
-        if (found := shutil.which(program, path=context.env.get("PATH")) or shutil.which(program)) is None:
+        if (found := context.isolation.locate(program, context.env.get("PATH"))) is None:
             raise SetupError(f"The action needs {program}, which is not installed on this worker.")
         return Command([found, *arguments])
 
@@ -117,43 +118,3 @@ class CommandRuntime(ProcessRuntime):
                 "Use action-get or ATTUNE_PARAMETER_FILE."
             )
         return variables
-
-
-def _interpret(ending: Ending, context: ExecutionContext, channel: Channel, capture: Capture) -> ExecutionResult:
-    if ending.killed:
-        capture.message(
-            f"Killed what the action left running: {_tally(ending.killed)}. keep_processes would let it be."
-        )
-    if ending.spared:
-        capture.message(f"Still running as another user, and could not be killed: {_tally(ending.spared)}.")
-    result = ExecutionResult(exit_code=ending.exit_code, stopped=ending.stopped)
-    try:
-        if returned := channel.take("result"):
-            result.result = jsontext.parse(returned.decode(), context.isolation.limits.depth, "The result")
-        else:
-            result.result = channel.values or capture.printed_result()
-        result.error = channel.failure or _failure(ending, channel, capture)
-    except TooLargeError as refusal:
-        result.error = str(refusal)
-    except ValueError as error:
-        result.error = f"The result cannot be read as JSON: {error}"
-    if ending.timed_out:
-        result.error, result.error_kind = f"Timed out after {context.timeout:g} s.", "timeout"
-    elif result.error:
-        result.error_kind = "execution"
-    return result
-
-
-def _failure(ending: Ending, channel: Channel, capture: Capture) -> str | None:
-    if reported := channel.take("error"):
-        return reported.decode(errors="replace")
-    if not ending.exit_code:
-        return None
-    if ending.signal:
-        return f"Killed by signal {ending.signal} ({signal.strsignal(ending.signal)})."
-    last_line = capture.last_line_of_stderr()
-    return f"Exited with status {ending.exit_code}" + (f": {shorten(last_line, 500)}" if last_line else ".")
-
-
-def _tally(names: list[str]) -> str:
-    return ", ".join(name if count == 1 else f"{name} ({count})" for name, count in Counter(names).items())

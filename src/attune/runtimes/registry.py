@@ -5,7 +5,9 @@ from importlib.metadata import entry_points
 
 from attune.model.action import RUNTIME_ENTRY_POINTS
 from attune.runtimes.base import ExecutionContext, Runtime, SetupError
+from attune.runtimes.container import ContainerRuntime
 from attune.runtimes.local import LocalRuntime
+from attune.runtimes.process import ProcessRuntime
 
 log = logging.getLogger(__name__)
 
@@ -13,6 +15,7 @@ log = logging.getLogger(__name__)
 class Registry:
     def __init__(self) -> None:
         self._local = LocalRuntime()
+        self._container = ContainerRuntime()
         self._plugins: list[Runtime] = []
         self._broken: dict[str, str] = {}
 
@@ -41,8 +44,14 @@ class Registry:
         return found
 
     def select(self, context: ExecutionContext) -> Runtime:
-        for runtime in *self._plugins, self._local:
+        for runtime in *self._plugins, self._local, self._container:
             if runtime.can_execute(context):
+                is_confined = context.is_enclosed or context.isolation.user or context.limits
+                if is_confined and not isinstance(runtime, (ProcessRuntime, LocalRuntime)):
+                    raise SetupError(
+                        f"The {runtime.name} runtime starts actions by itself, so it cannot be held to limits,"
+                        " worker.run_as, a sandbox or an image."
+                    )
                 return runtime
         raise SetupError(f"No runtime on this worker runs {context.runner} actions.")
 

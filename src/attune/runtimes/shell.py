@@ -1,5 +1,6 @@
 import os
 
+from attune.isolation.launch import Command
 from attune.runtimes.base import ExecutionContext
 from attune.runtimes.process import CommandRuntime
 
@@ -14,10 +15,14 @@ class ShellRuntime(CommandRuntime):
     program = "bash"
     suffix = ".sh"
 
+    def _program(self, context: ExecutionContext, script: str) -> Command:
+        command = super()._program(context, script)
+        # Many images have no bash.
+        command.otherwise = "sh" if context.is_enclosed and not _interpreter_named_in(script) else None
+        return command
+
     def command(self, context: ExecutionContext, script: str) -> list[str]:
-        with open(script, "rb") as file:
-            first_line = file.readline(512)
-        words = os.fsdecode(first_line[2:]).split() if first_line.startswith(b"#!") else []
+        words = _interpreter_named_in(script)
         if words and os.path.basename(words[0]) == "env" and not any("=" in word for word in words):
             # Looked up by us, a missing interpreter is a setup error and not the action's status 127.
             words = [word for word in words[1:] if word != "-S"]
@@ -26,3 +31,9 @@ class ShellRuntime(CommandRuntime):
         # Bash takes long options only before short ones, and nothing after a bare dash.
         dash = [option for option in options if option in ("-", "--")]
         return [program, *(option for option in options if option not in dash), *strict, *dash, script]
+
+
+def _interpreter_named_in(script: str) -> list[str]:
+    with open(script, "rb") as file:
+        first_line = file.readline(512)
+    return os.fsdecode(first_line[2:]).split() if first_line.startswith(b"#!") else []

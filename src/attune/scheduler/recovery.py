@@ -10,15 +10,13 @@ from sqlalchemy import Connection
 
 from attune import home
 from attune.config import Settings
-from attune.guest.removal import remove_tree
-from attune.isolation.strays import INCARNATION_VARIABLE, kill_strays
 from attune.model.loops import outlasting_outages
 from attune.model.placement import Incarnation
 from attune.model.worker import LOCK_FILE, MISSED_HEARTBEATS, REMOTE, WORKERS_FOLDER
 from attune.service.reports import Reports
 from attune.store import queue, retirement, workers
 from attune.store.database import Database
-from attune.worker import parcels
+from attune.worker import directory
 
 log = logging.getLogger(__name__)
 
@@ -96,12 +94,9 @@ class Recovery:
         return False
 
     async def _bury(self, folder: Path, name: str) -> None:
-        # First, so that a record says `abandoned` only once its processes are gone, and only if it has no outcome.
-        await asyncio.to_thread(kill_strays, INCARNATION_VARIABLE, holder := folder.name)
-        await parcels.deliver_all(folder, partial(self._reports.take, holder))
         reason = f"Its worker{f', {name},' if name else ''} died before it finished."
-        await self._database.write(retirement.retire_worker, holder, reason, lost=True)
-        await asyncio.to_thread(remove_tree, folder)
+        retire = partial(self._database.write, retirement.retire_worker, folder.name, reason, lost=True)
+        await directory.bury(folder, partial(self._reports.take, folder.name), retire)
 
 
 def _survey(connection: Connection) -> tuple[list[Incarnation], list[tuple[str, int]]]:

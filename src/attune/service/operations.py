@@ -145,8 +145,8 @@ class Operations:
                 fate = Outcome(stopped="abandoned", error=f"Its worker, {row.name}, is lost.")
             elif row.id not in residents:
                 continue
-            if not fate and action.runner_type not in abilities["runtimes"]:
-                fate = Outcome(error=f"Its worker, {row.name}, has no {action.runner_type}.", error_kind="setup")
+            if not fate and (lack := _lack_of(abilities, action)):
+                fate = Outcome(error=f"Its worker, {row.name}, has no {lack}.", error_kind="setup")
             targets[row.name] = taker, fate
         if not targets:
             having = f" has {labels_text(labels)} and" if labels else ""
@@ -163,6 +163,13 @@ class Operations:
         if not found.rows:
             raise NotFoundError(f"The records of the operation {row.uuid} have been pruned.")
         return row, self._vault.with_data_keys(connection, found)
+
+
+def _lack_of(capabilities: dict[str, Any], action: Action) -> str | None:
+    if action.runtime_needed not in capabilities["runtimes"]:
+        return action.runtime_needed
+    needs_sandbox = not action.image and (action.sandbox or capabilities.get("lacks_required_sandbox"))
+    return "sandbox" if needs_sandbox and not capabilities.get("sandbox") else None
 
 
 def _visible(connection: Connection, caller: Caller, key: str) -> AnyRow:

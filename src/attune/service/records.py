@@ -13,7 +13,7 @@ from attune.store.executions import Fleet, Found
 _COPIED = (
     *("id", "uuid", "action", "pack_digest", "user", "worker", "invoked", "started", "finished", "duration_ms"),
     *("status", "return_code", "error_kind", "cancelled_by", "attempt", "retry_of", "retried_by", "rerun_of"),
-    *("parent", "operation"),
+    *("parent", "operation", "cpu_seconds", "peak_memory"),
 )
 _EMPTY_WHEN_OMITTED = {"parameters": "null", "context": "{}", "result": "null", "messages": "[]"}
 _REQUEST: dict[str, Any] = {"on": None, "labels": {}, "prefer": {}, "priority": 0, "retries": 0}

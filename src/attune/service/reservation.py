@@ -2,6 +2,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from attune.model.action import Action
+from attune.model.confinement import SANDBOX
 from attune.model.errors import RefusedError
 from attune.model.placement import labels_text
 
@@ -17,11 +18,15 @@ class Reservation:
     labels: dict[str, str]
     runtimes: dict[str, str | None]
     """Each with the reason why it cannot be used, if there is one."""
+    requires_sandbox: bool
 
     def refuse_unless_met(self, action: Action, request: dict[str, Any]) -> None:
         refusal = f"{action.ref} cannot run on this machine:"
-        if reason := self.runtimes.get(action.runner_type, f"No {action.runner_type} runtime is installed."):
+        runtime = action.runtime_needed
+        if reason := self.runtimes.get(runtime, f"No {runtime} runtime is installed."):
             raise RefusedError(f"{refusal} {reason}")
+        if (action.sandbox or self.requires_sandbox) and not action.image and (reason := self.runtimes[SANDBOX]):
+            raise RefusedError(f"{refusal} it has to run in a sandbox. {reason}")
         if request.get("on") not in (None, self.name):
             raise RefusedError(f"{refusal} its worker is {self.name}, and not {request['on']}. {_REMEDY}")
         if missing := dict((action.labels | (request.get("labels") or {})).items() - self.labels.items()):

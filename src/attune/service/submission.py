@@ -175,8 +175,8 @@ class Submission:
     def _placement(self, terms: dict[str, Any], shown: dict[str, Any], taker: str | None) -> dict[str, Any]:
         action, limit = self.action, self.action.concurrency
         environment, labels = self._caller.environment.id, terms.get("labels", {})
-        wishes = terms.get("prefer", {}), bool(self._caller.parent)
-        lane = demand = Demand(terms.get("on"), environment, action.runner_type, labels, taker, *wishes).text()
+        wishes = terms.get("prefer", {}), bool(self._caller.parent), action.sandbox
+        lane = demand = Demand(terms.get("on"), environment, action.runtime_needed, labels, taker, *wishes).text()
         if len(demand) > _LONGEST_DEMAND:
             raise RefusedError(f"The labels that it asks for are past {_LONGEST_DEMAND:,} characters in all.")
         limit_key = None

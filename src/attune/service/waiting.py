@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from attune.model.confinement import lacks_sandbox
 from attune.model.placement import Demand, Incarnation, demand_from, labels_text
 from attune.store.executions import Fleet
 from attune.store.operations import HELD
@@ -36,6 +37,9 @@ def _missing_worker(demand: Demand, incarnations: list[Incarnation]) -> str:
     wanted, lack = (f"the worker {demand.on}", "it does not have") if demand.on else ("a worker", "none has")
     if not (left := [each for each in left if demand.runtime in each.runtimes]):
         return f"{wanted} with {demand.runtime}: {lack} it"
+    if not (left := [each for each in left if not lacks_sandbox(each.sandbox, demand.runtime, demand.sandboxed)]):
+        why = "" if demand.sandboxed else ", which worker.sandbox requires"
+        return f"{wanted} with {demand.runtime} and a sandbox{why}: {lack} that. `attune doctor` there says why"
     if not (left := [each for each in left if demand.labels.items() <= each.labels.items()]):
         return f"{wanted} with {demand.runtime} and {labels_text(demand.labels)}: {lack} that"
     if not (left := [each for each in left if each.suits(demand)]):

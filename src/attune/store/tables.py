@@ -26,7 +26,7 @@ from sqlalchemy import (
     types,
 )
 
-REVISION = "0004"
+REVISION = "0005"
 
 AnyRow = Row[*tuple[Any, ...]]
 
@@ -103,6 +103,7 @@ incarnation = Table(
     _required("last_heartbeat"),
     # What the tokens of the actions that run on it are derived from.
     Column("token_key", Text),
+    Column("sandbox", Text),
 )
 
 token = Table(
@@ -267,6 +268,8 @@ execution = Table(
     _required("given"),
     _required("parameters_size", Integer),
     Column("result_size", Integer),
+    Column("cpu_seconds", Float),
+    Column("peak_memory", BigInteger),
     # The large ones come last: SQLite reaches a column by walking past those before it.
     _required("messages"),
     _required("context"),

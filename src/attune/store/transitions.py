@@ -132,7 +132,17 @@ def take_reports(connection: Connection, reports: list[tuple[str, Report]]) -> l
     return verdicts
 
 
-_FACTS = ("stopped", "return_code", "result", "result_size", "error", "error_kind", "duration_ms")
+_FACTS = (
+    "stopped",
+    "return_code",
+    "result",
+    "result_size",
+    "error",
+    "error_kind",
+    "duration_ms",
+    "cpu_seconds",
+    "peak_memory",
+)
 _FINISH = Prepared(
     update(execution)
     .where(c.id == bindparam("target"), or_(c.status == "pending", c.status == "running"))
@@ -163,6 +173,8 @@ def finish(connection: Connection, endings: Sequence[tuple[Locked, Outcome]]) ->
             "error": outcome.error and jsontext.dump(outcome.error),
             "error_kind": outcome.error_kind,
             "duration_ms": outcome.duration_ms,
+            "cpu_seconds": outcome.cpu_seconds,
+            "peak_memory": outcome.peak_memory,
             "retried_by": _retry(connection, record, outcome),
         }
         for record, outcome in endings

@@ -26,7 +26,8 @@ _LENT = select(func.count()).where(execution.c.holder == i.id, _HAS_A_CHILD).sca
 _INCARNATIONS = Prepared(
     select(
         *(i.id, i.worker_id, w.name, w.host, w.environment_id, i.temporary, i.exclusive, w.draining, i.stalled),
-        *(i.directory, i.slots, i.heartbeat_interval, i.last_heartbeat, _LOAD, _LENT, i.runtimes, w.labels),
+        *(i.directory, i.slots, i.heartbeat_interval, i.last_heartbeat, _LOAD, _LENT, i.sandbox),
+        *(i.runtimes, w.labels),
     ).join_from(incarnation, worker)
 )
 
@@ -59,7 +60,7 @@ def register(connection: Connection, environment: int, registration: Registratio
     worker_id = rivals[0].worker_id if rivals else _describe(connection, environment, registration, owner)
     queue.take_back(connection, holder)
     key = connection.execute(delete(incarnation).where(i.id == holder).returning(i.token_key)).scalar()
-    copied = ("temporary", "exclusive", "directory", "slots", "heartbeat_interval")
+    copied = ("temporary", "exclusive", "directory", "slots", "heartbeat_interval", "sandbox")
     connection.execute(
         insert(incarnation),
         {name: getattr(registration, name) for name in copied}
@@ -80,6 +81,8 @@ def name_of(connection: Connection, holder: str) -> str | None:
 
 def _describe(connection: Connection, environment: int, registration: Registration, owner: str | None) -> int:
     capabilities = {"runtimes": registration.runtimes, "max_concurrent_tasks": registration.slots}
+    capabilities |= {"sandbox": registration.sandbox == "offered"}
+    capabilities |= {"lacks_required_sandbox": True} if registration.sandbox == "lacking" else {}
     details = {name: getattr(registration, name) for name in ("worker_type", "runtime_id", "host", "port")} | {
         "capabilities": jsontext.dump(capabilities | ({"exclusive": True} if registration.exclusive else {})),
         "own_labels": jsontext.dump(registration.labels),

@@ -6,12 +6,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from attune.isolation.fence import Fence
+from attune.isolation.base import Isolation
 from attune.isolation.host import Host
-from attune.isolation.launch import BARE, PYTHON, USUAL, Convention, Interpreter, Output
+from attune.isolation.launch import BARE, USUAL, Convention, Interpreter, Output
 from attune.isolation.workspace import Workspace
 from attune.model import jsontext
 from attune.model.action import Action
+from attune.model.confinement import Mount
+from attune.model.secret import variable_of
 from attune.model.variables import as_variables, variable_name
 from attune.model.worker import Assignment
 from attune.runtimes.base import ExecutionContext
@@ -19,13 +21,18 @@ from attune.worker.pack_cache import path_below
 
 
 def prepare(
-    assignment: Assignment, pack_dir: Path, workspace: Workspace, output: Output, host: Host, fence: Fence | None
+    assignment: Assignment, pack_dir: Path, workspace: Workspace, output: Output, isolation: Isolation
 ) -> ExecutionContext:
-    action = assignment.action
+    action, is_enclosed = assignment.action, not isinstance(isolation, Host)
+    working_dir = assignment.working_dir
+    if working_dir and not action.working_dir and (is_enclosed or isolation.user):
+        output.message(f"It is isolated, so it runs in a folder of its own, and not in {working_dir}.")
+        working_dir = None
     env = {
         **action.env,
         **assignment.grant.variables,
-        **assignment.access,
+        # With a token, it could start another action that is not enclosed.
+        **({} if is_enclosed else assignment.access),
         "ATTUNE_EXECUTION_ID": str(assignment.id),
         "ATTUNE_EXECUTION_UUID": assignment.uuid,
         "ATTUNE_USER": assignment.user,
@@ -33,6 +40,8 @@ def prepare(
         "ATTUNE_RUNNER": action.runner_type,
         "ATTUNE_PACK_DIR": str(pack_dir),
     }
+    if action.registry_secret and action.registry_secret not in (action.secrets or ()):
+        del env[variable_of(action.registry_secret)]
     if assignment.context:
         env |= as_variables("ATTUNE_CONTEXT_", assignment.context)[0]
     if assignment.config:
@@ -44,7 +53,7 @@ def prepare(
         parameters=assignment.parameters,
         env=env,
         timeout=assignment.timeout,
-        working_dir=pack_dir / os.path.expanduser(assignment.working_dir) if assignment.working_dir else None,
+        working_dir=pack_dir / os.path.expanduser(working_dir) if working_dir else None,
         entry_point=action.function,
         code=action.code,
         code_path=path_below(pack_dir, action.entry_point) if action.entry_point else None,
@@ -53,8 +62,9 @@ def prepare(
         keep_processes=assignment.keep_processes,
         output=output,
         workspace=workspace,
-        isolation=host,
-        fence=fence,
+        isolation=isolation,
+        is_enclosed=is_enclosed,
+        folders=[Mount.in_place(pack_dir)] if is_enclosed else (),
         output_format=action.output_format,
         convention=Convention(action.convention, action.convention_options) if action.convention else None,
     )
@@ -65,7 +75,7 @@ def interpreter_for(action: Action, pack_dir: Path, environment: Path | None) ->
     if not action.convention and (action.runner_type != "python" or not (environment or action.preload)):
         return USUAL if action.runner_type == "python" and _imports(action.code, pack_dir, action.entry_point) else BARE
     return Interpreter(
-        python=f"{environment}/bin/python" if environment and not _is_for_node(action) else PYTHON,
+        python=f"{environment}/bin/python" if environment and not _is_for_node(action) else None,
         preload=(*USUAL.preload, *([f".{action.convention}"] if action.convention else []), *action.preload),
         search_path=(f"{pack_dir}/lib",) if action.preload else (),
     )
@@ -76,9 +86,9 @@ def _imports(code: str | None, pack_dir: Path, entry_point: str | None) -> bool:
     return "import" in code if code is not None else b"import" in (pack_dir / str(entry_point)).read_bytes()
 
 
-def activation(action: Action, environment: Path, workers_path: str) -> dict[str, str]:
+def activation(action: Action, environment: Path, usual_path: str) -> dict[str, str]:
     """Puts the programs of its dependencies first on the PATH."""
-    path = action.env.get("PATH", workers_path)
+    path = action.env.get("PATH", usual_path)
     if _is_for_node(action):
         return {"PATH": f"{environment}/node_modules/.bin:{path}"}
     return {"PATH": f"{environment}/bin:{path}", "VIRTUAL_ENV": str(environment)}

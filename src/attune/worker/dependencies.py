@@ -11,45 +11,69 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
 
 from attune import home, shelf
+from attune.config import Settings
 from attune.guest.copying import copy_writable
 from attune.guest.removal import remove_tree
+from attune.isolation.accounts import Account
+from attune.isolation.base import Isolation
 from attune.isolation.channel import Channel
 from attune.isolation.host import Host
-from attune.isolation.launch import PYTHON, Command, KeeperLostError, Launch, Output
+from attune.isolation.launch import Command, KeeperLostError, Launch, Output, StartError
 from attune.isolation.workspace import Workspaces
 from attune.model.action import Action, Dependencies
+from attune.model.confinement import Mount
 from attune.runtimes.base import SetupError
+from attune.runtimes.endings import past_limit
 from attune.worker import installers
-from attune.worker.indexes import installers_variables
+from attune.worker.indexes import for_another_user, installers_variables, paths_named_in
+from attune.worker.isolations import Isolations
 from attune.worker.progress import Progress
 
 _POLL_SECONDS = 0.05
-# An environment is of no use to another Python.
-_PYTHON_TAG = sha256(f"{PYTHON} {sys.version}".encode()).hexdigest()[:6]
+
+
+class _Build(NamedTuple):
+    wanted: Dependencies
+    pack_dir: Path
+    isolation: Isolation
+    output: Output
+
+
+def parts_of(environment: Path) -> list[Path]:
+    """The folders that an action has to see."""
+    return [each for each in (environment, environment.with_name(installers.SOURCE)) if each.exists()]
 
 
 class Environments:
-    def __init__(self, root: Path, host: Host, workspaces: Workspaces, build_timeout: float) -> None:
-        self._root = root
+    def __init__(self, settings: Settings, host: Host, isolations: Isolations, workspaces: Workspaces) -> None:
+        self._root = settings.dependencies_dir
+        self._build_timeout = settings.worker.build_timeout
+        self._ceilings = settings.worker.max_limits
         self._host = host
+        self._isolations = isolations
         self._workspaces = workspaces
-        self._build_timeout = build_timeout
+        # An environment is of no use to another Python.
+        self._python_tag = sha256(f"{host.python} {sys.version}".encode()).hexdigest()[:6]
 
     @asynccontextmanager
     async def of(self, action: Action, wanted: Dependencies, pack_dir: Path, output: Output) -> AsyncIterator[Path]:
         """Its folder, which is not pruned until the block ends."""
-        slot = self._root / f"{action.pack}-{wanted['key']}-{_PYTHON_TAG}"
+        isolation = self._isolations.for_installing(action)
+        # What was built in a sandbox must never run outside one, as it would in a launcher.
+        kind = "" if isolation is self._host else "-sandboxed"
+        slot = self._root / f"{action.pack}-{wanted['key']}-{self._python_tag}{kind}"
         with shelf.using(slot):
             if not (ready := slot / "ready").exists():
-                await self._see_it_built(slot, action.pack, wanted, pack_dir, output)
+                await self._see_it_built(slot, action.pack, _Build(wanted, pack_dir, isolation, output))
             if wanted["installer"] == "npm":
                 _link(pack_dir / "node_modules", ready / "node_modules")
             yield ready
 
-    async def _see_it_built(self, slot: Path, pack: str, wanted: Dependencies, pack_dir: Path, output: Output) -> None:
-        failure = slot / "failure"
+    async def _see_it_built(self, slot: Path, pack: str, build: _Build) -> None:
+        failure, output = slot / "failure", build.output
         earlier = _date_of(failure)
         if (lock := home.take_lock(slot / "lock")) is None:
             output.message(f"Waiting for another execution to install the dependencies of {pack}.")
@@ -62,10 +86,10 @@ class Environments:
             # All who waited for a build share its failure, and do not each repeat it. Whoever comes later tries anew.
             if _date_of(failure) != earlier:
                 raise SetupError(failure.read_text())
-            output.message(f"Installing the dependencies of {pack} with {wanted['installer']}.")
+            output.message(f"Installing the dependencies of {pack} with {build.wanted['installer']}.")
             began = time.monotonic()
             try:
-                await self._build(slot, wanted, pack_dir, output)
+                await self._build(slot, build)
             except SetupError as error:
                 failure.write_text(text := output.masked(f"The dependencies of {pack} could not be installed. {error}"))
                 raise SetupError(text) from None
@@ -73,53 +97,77 @@ class Environments:
         finally:
             os.close(lock)
 
-    async def _build(self, slot: Path, wanted: Dependencies, pack_dir: Path, output: Output) -> None:
+    async def _build(self, slot: Path, build: _Build) -> None:
         # A name of its own, since a thread of a cancelled build may still be writing to the last.
-        target = slot / f"partial-{os.urandom(4).hex()}"
+        target, wanted = slot / f"partial-{os.urandom(4).hex()}", build.wanted
         source, until = installers.source_folder(wanted, target), time.monotonic() + self._build_timeout
-        await asyncio.to_thread(_copy_afresh, pack_dir, source, slot)
+        await asyncio.to_thread(_copy_afresh, build.pack_dir, source, target, build.isolation.user)
         variables = installers_variables(wanted["names_its_index"])
-        for command in installers.commands(wanted, target):
-            await self._run(command, source, variables, until, output)
+        folders = [Mount.in_place(each, writable=True) for each in {source, target}]
+        is_confined = build.isolation is not self._host or self._host.user is not None
+        if is_confined:
+            variables = for_another_user(variables)
+            folders += map(Mount.in_place, paths_named_in(variables))
+        for program, *arguments in installers.commands(wanted, target, self._host.python):
+            if is_confined and os.path.basename(program) == "uv":
+                # It is in the service's own environment.
+                program = await asyncio.to_thread(self._host.kit.copy_of, program)
+            launch = Launch(
+                program=Command([program, *arguments]),
+                parameters={},
+                env=variables,
+                working_dir=str(source),
+                stdin=None,
+                timeout=until - time.monotonic(),
+                keep_processes=False,
+                fence=None,
+                limits=self._ceilings,
+                folders=folders,
+            )
+            await self._run(launch, os.path.basename(program), build, is_confined)
         # Or a loss of power could leave it in place, with files that are empty.
         await asyncio.to_thread(_sync, target)
         target.rename(slot / "ready")
 
-    async def _run(self, command: list[str], folder: Path, env: dict[str, str], until: float, output: Output) -> None:
+    async def _run(self, launch: Launch, name: str, build: _Build, is_confined: bool) -> None:
         """Below a keeper, as an action is, so that a cancel or the worker's death leaves nothing of it."""
-        workspace, progress = self._workspaces.take(), Progress(output)
-        launch = Launch(
-            program=Command(command),
-            parameters={},
-            env=env | {"ATTUNE_CHANNEL": workspace.path},
-            working_dir=str(folder),
-            stdin=None,
-            timeout=until - time.monotonic(),
-            keep_processes=False,
-            fence=None,
-        )
+        workspace, progress = self._workspaces.take(), Progress(build.output)
+        channel = Channel(workspace, {}, self._host.limits, build.output.message)
+        # With a cache in common, one pack's build could change what the next one's installs.
+        caches = dict.fromkeys(("UV_CACHE_DIR", "NPM_CONFIG_CACHE"), workspace.working_dir) if is_confined else {}
+        launch.env = launch.env | caches | {"ATTUNE_CHANNEL": workspace.path}
         try:
-            ending = await self._host.run(launch, Channel(workspace, {}, self._host.limits, output.message), progress)
-        except KeeperLostError as error:
-            raise SetupError(str(error)) from None
+            ending = await build.isolation.run(launch, channel, progress)
+            unstarted = channel.take("unstarted")
+        except (KeeperLostError, StartError) as error:
+            raise SetupError(f"{error} {progress.last_words()}".strip()) from None
         finally:
-            remove_tree(workspace.path)
+            await asyncio.to_thread(remove_tree, workspace.path)
         if (task := asyncio.current_task()) and task.cancelling():
             raise asyncio.CancelledError
         if ending.timed_out:
             raise SetupError(f"It took longer than worker.build_timeout ({self._build_timeout:g} s).")
+        if ending.passed_limit:
+            raise SetupError(f"{past_limit(ending.passed_limit, launch.limits)} That is from worker.max_limits.")
         if ending.exit_code != 0:
-            raise SetupError(f"{Path(command[0]).name} said:\n{progress.last_words()}")
+            raise SetupError(
+                unstarted.decode(errors="replace") if unstarted else f"{name} said:\n{progress.last_words()}"
+            )
 
 
 def _date_of(path: Path) -> int | None:
     return path.stat().st_mtime_ns if path.exists() else None
 
 
-def _copy_afresh(pack_dir: Path, source: Path, slot: Path) -> None:
-    for remains in source, *slot.glob("partial-*"):
+def _copy_afresh(pack_dir: Path, source: Path, target: Path, user: Account | None) -> None:
+    for remains in source, *target.parent.glob("partial-*"):
         remove_tree(remains)
     copy_writable(pack_dir, source)
+    target.mkdir(exist_ok=True)
+    if user:
+        # The top comes last, so that nobody can put a link in our way.
+        for path in *sorted(source.rglob("*"), reverse=True), source, target:
+            os.chown(path, user.uid, user.gid)
 
 
 def _sync(folder: Path) -> None:
@@ -133,5 +181,5 @@ def _sync(folder: Path) -> None:
 def _link(path: Path, modules: Path) -> None:
     """Node's `import` looks only in the folders above the importing file."""
     if not path.is_symlink() or path.readlink() != modules:
-        (new := modules.with_name(f"link-{os.urandom(4).hex()}")).symlink_to(modules)
+        (new := modules.parent.with_name(f"link-{os.urandom(4).hex()}")).symlink_to(modules)
         new.rename(path)

@@ -9,11 +9,12 @@ from typing import Any
 from attune import spool
 from attune.config import Settings
 from attune.guest.removal import remove_tree
+from attune.isolation.base import Isolation
 from attune.isolation.fence import Fence
-from attune.isolation.host import Host
-from attune.isolation.launch import BARE, StartError
+from attune.isolation.launch import StartError
 from attune.isolation.workspace import Workspace, Workspaces
 from attune.model import jsontext
+from attune.model.confinement import Mount
 from attune.model.errors import UnreachableError, size_text
 from attune.model.execution import Outcome
 from attune.model.loops import patiently
@@ -23,7 +24,8 @@ from attune.runtimes.registry import Registry
 from attune.secrets.logs import mask_in_this_task
 from attune.worker import context
 from attune.worker.artifacts import ArtifactManager
-from attune.worker.dependencies import Environments
+from attune.worker.dependencies import Environments, parts_of
+from attune.worker.isolations import Isolations
 from attune.worker.link import Link
 from attune.worker.pack_cache import PackCache
 from attune.worker.protection import Protection
@@ -33,6 +35,7 @@ log = logging.getLogger(__name__)
 _LONGEST_ERROR = 8192
 # A runtime keeps its own deadline. This is for a plug-in that does not.
 _BACKSTOP_SECONDS = 2
+_CONTAINER_START_SECONDS = 240
 # Getting ready to mask more characters of secrets than this would hold up other executions.
 _MOST_PREPARED_IN_THE_LOOP = 16 * 1024
 _MOST_MASKED_IN_THE_LOOP = 64 * 1024
@@ -45,7 +48,7 @@ class Equipment:
     settings: Settings
     link: Link
     registry: Registry
-    host: Host
+    isolations: Isolations
     packs: PackCache
     environments: Environments
     workspaces: Workspaces
@@ -86,25 +89,27 @@ class Executor:
             self._artifacts.message(warning)
         if assignment.grant.refusal:
             raise SetupError(assignment.grant.refusal)
+        isolation = await equipment.isolations.of(assignment, self._artifacts)
         pack_dir = await equipment.packs.folder(assignment.pack_digest)
         if (wanted := assignment.action.dependencies) is None:
-            return await self._run_in(pack_dir, None)
+            return await self._run_in(isolation, pack_dir, None)
         async with equipment.environments.of(assignment.action, wanted, pack_dir, self._artifacts) as environment:
-            return await self._run_in(pack_dir, environment)
+            return await self._run_in(isolation, pack_dir, environment)
 
-    async def _run_in(self, pack_dir: Path, environment: Path | None) -> ExecutionResult:
+    async def _run_in(self, isolation: Isolation, pack_dir: Path, environment: Path | None) -> ExecutionResult:
         equipment, assignment = self._equipment, self._assignment
         interpreter = context.interpreter_for(assignment.action, pack_dir, environment)
-        if interpreter is not BARE:
-            await equipment.host.warm(interpreter, assignment.keep_processes, equipment.settings.worker.build_timeout)
+        await isolation.warm(interpreter, assignment.keep_processes, equipment.settings.worker.build_timeout)
         if self.fence:
             await self.fence.well_ahead()
         self._workspace = equipment.workspaces.take()
-        prepared = context.prepare(assignment, pack_dir, self._workspace, self._artifacts, equipment.host, self.fence)
-        prepared.interpreter = interpreter
+        prepared = context.prepare(assignment, pack_dir, self._workspace, self._artifacts, isolation)
+        prepared.interpreter, prepared.fence = interpreter, self.fence
+        prepared.limits = equipment.isolations.limits_of(assignment.action, self._artifacts)
         prepared.datastore = self._consult_datastore if assignment.action.uses_datastore else None
         if environment:
-            prepared.env |= context.activation(assignment.action, environment, equipment.host.path)
+            prepared.env |= context.activation(assignment.action, environment, isolation.path)
+            prepared.folders = [*prepared.folders, *map(Mount.in_place, parts_of(environment))]
         runtime = equipment.registry.select(prepared)
         return await self._execute_in_time(runtime, prepared)
 
@@ -147,6 +152,7 @@ class Executor:
 
     async def _execute_in_time(self, runtime: Runtime, prepared: ExecutionContext) -> ExecutionResult:
         seconds = prepared.timeout + self._equipment.settings.worker.kill_grace + _BACKSTOP_SECONDS
+        seconds += _CONTAINER_START_SECONDS if self._assignment.action.image else 0
         late = Outcome(stopped="timeout", error=f"Timed out after {prepared.timeout:g} s.", error_kind="timeout")
         backstop = asyncio.get_running_loop().call_later(seconds, self.stop, late)
         try:
@@ -165,6 +171,8 @@ class Executor:
             if printed and each.untouched:
                 each.write(printed.encode(errors="backslashreplace"))
         outcome = Outcome(return_code=result.exit_code, duration_ms=result.duration_ms)
+        outcome.cpu_seconds = result.cpu_seconds and round(result.cpu_seconds, 6)
+        outcome.peak_memory = result.peak_memory
         if result.stopped:
             # With no reason given, its keeper stopped it at the fence, or else the worker itself is going down.
             cause = fenced_off if self.fence else shut_down
@@ -192,10 +200,12 @@ class Executor:
         if (workspace := self._workspace) is None:
             return
         if workspace.is_as_given():
-            if not workspace.inhabited and self._equipment.workspaces.take_back(workspace):
+            if not (workspace.inhabited or workspace.is_lent) and self._equipment.workspaces.take_back(workspace):
                 return
         else:
             try:
+                if workspace.is_lent:
+                    await asyncio.to_thread(workspace.reclaim_files)
                 error = await self._artifacts.attach_files(workspace.files_dir)
             except (OSError, RecursionError) as cause:
                 error = f"Its files could not be attached: {cause}"

@@ -2,12 +2,15 @@
 
 import configparser
 import os
+import re
 from pathlib import Path
 
 from attune.runtimes.base import SetupError
 
 _PREFIXES = ("UV_", "PIP_", "NPM_", "NODE_", "GIT_", "SSH_", "SSL_", "XDG_", "CARGO_", "RUSTUP_")
 _NAMES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NETRC", "TMPDIR", "CC", "CXX", "CFLAGS", "LDFLAGS")
+_PERSONAL = ("XDG_", "SSH_", "CARGO_", "RUSTUP_", "TMPDIR", "NETRC", "NPM_CONFIG_CACHE")
+_NAMING_PATHS = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "UV_FIND_LINKS", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
 _MAIN_INDEX = ("UV_INDEX_URL", "UV_DEFAULT_INDEX")
 # uv reads none of pip's settings, and those are what most machines have.
 _FROM_PIP = {
@@ -37,6 +40,18 @@ def installers_variables(names_its_index: bool) -> dict[str, str]:
     variables |= own | ({"SSL_CERT_FILE": pip["cert"]} if "cert" in pip else {})
     # A public package could otherwise take the place of a private one of the same name.
     return {name: text for name, text in variables.items() if not (names_its_index and name in _MAIN_INDEX)}
+
+
+def for_another_user(variables: dict[str, str]) -> dict[str, str]:
+    """Without the worker's own folders and its SSH agent."""
+    return {name: text for name, text in variables.items() if not name.upper().startswith(_PERSONAL)}
+
+
+def paths_named_in(variables: dict[str, str]) -> list[str]:
+    """The certificates and the folders of packages that a sandboxed installer has to see."""
+    words = (word for name in _NAMING_PATHS for word in re.split("[, ]", variables.get(name, "")))
+    named = {Path(each) for word in words if (each := word.removeprefix("file://")).startswith("/")}
+    return sorted(str(each) for each in named if each.exists() and not each.is_relative_to("/etc"))
 
 
 def is_index_off() -> bool:

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from attune import home
 from attune.isolation.fence import Fence
+from attune.model.confinement import SANDBOX, SandboxState
 from attune.model.errors import NameTakenError, UnreachableError
 from attune.model.loops import outlasting_outages, patiently, say_outage
 from attune.model.worker import LOCK_FILE, Registration
-from attune.runtimes.registry import Registry
+from attune.runtimes.abilities import Abilities
 from attune.worker.link import Link
 
 log = logging.getLogger(__name__)
@@ -22,18 +23,21 @@ _RETRY_SECONDS = 0.5
 
 
 class Presence:
-    def __init__(self, link: Link, registration: Registration, registry: Registry, fence: Fence | None) -> None:
+    def __init__(self, link: Link, registration: Registration, abilities: Abilities, fence: Fence | None) -> None:
         self.is_leaving = False
         self.is_registered = False
         self.runtimes: dict[str, str | None] = {}
         """Each with the reason why it cannot be used here, if there is one."""
         self._link = link
         self._registration = registration
-        self._registry = registry
+        self._abilities = abilities
         self._fence = fence
 
     async def arrive(self) -> None:
-        await self._survey()
+        self.runtimes = await self._abilities.survey()
+        self._adopt_survey()
+        if self._registration.sandbox == "lacking" and not self._registration.temporary:
+            log.warning("worker.sandbox is `required`, so only containers can run here. %s", self.runtimes[SANDBOX])
         await (self._register() if self._registration.temporary else patiently("Registering", self._claim_name))
 
     async def keep(self, on_given_up: Callable[[], None]) -> None:
@@ -48,6 +52,12 @@ class Presence:
                 say_outage("The heartbeat", error)
                 pause = min(interval / 4, _RETRY_SECONDS)
 
+    async def keep_surveying(self) -> None:
+        """Apart from the heartbeats, which an engine that hangs must not hold up."""
+        while True:
+            await asyncio.sleep(self._registration.heartbeat_interval)
+            self.runtimes = await self._abilities.survey()
+
     async def leave(self) -> None:
         with outlasting_outages("Deregistering"):
             await self._link.deregister()
@@ -57,7 +67,7 @@ class Presence:
         if await self._link.heartbeat():
             if self._fence:
                 self._fence.move(sent)
-            if await self._survey() and not self.is_leaving:
+            if self._adopt_survey() and not self.is_leaving:
                 log.info("This worker can now run: %s.", ", ".join(self._registration.runtimes))
                 await patiently("Registering", self._register)
             return
@@ -66,10 +76,12 @@ class Presence:
             log.warning("This worker was given up as lost, and is registering again.")
             await self._claim_name()
 
-    async def _survey(self) -> bool:
+    def _adopt_survey(self) -> bool:
         """Returns whether what it can run has changed."""
-        self.runtimes, before = await self._registry.survey(), self._registration
-        self._registration = replace(before, runtimes=[name for name, problem in self.runtimes.items() if not problem])
+        before, able = self._registration, [name for name, problem in self.runtimes.items() if not problem]
+        without: SandboxState = "lacking" if self._abilities.requires_sandbox else None
+        runtimes = [name for name in able if name != SANDBOX]
+        self._registration = replace(before, runtimes=runtimes, sandbox="offered" if SANDBOX in able else without)
         return self._registration != before
 
     async def _claim_name(self) -> None:

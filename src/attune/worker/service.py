@@ -7,17 +7,23 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from attune.config import Settings
+from attune.isolation.containers.yard import Yard
 from attune.isolation.fence import Fence
 from attune.isolation.host import Host
+from attune.isolation.kit import Kit
 from attune.isolation.workspace import Workspaces
+from attune.model.confinement import CONTAINER
 from attune.model.errors import RefusedError
 from attune.model.execution import Outcome, cancelled_outcome
 from attune.model.loops import background_tasks, outlasting_outages
 from attune.model.worker import WORKERS_FOLDER, Assignment, Registration, fenced_off, shut_down
+from attune.runtimes.abilities import Abilities
 from attune.runtimes.registry import Registry
+from attune.worker import run_as
 from attune.worker.dependencies import Environments
 from attune.worker.directory import occupying
 from attune.worker.executor import Equipment, Executor
+from attune.worker.isolations import Isolations
 from attune.worker.link import Link
 from attune.worker.pack_cache import PackCache
 from attune.worker.presence import Presence
@@ -26,6 +32,7 @@ log = logging.getLogger(__name__)
 
 # How long a worker that is shutting down waits for the database at each step. What is not recorded stays on its disk.
 _PATIENCE_SECONDS = 5
+_TIDYING_SECONDS = 300
 _GIVEN_UP = Outcome(stopped="abandoned", error="Its worker had been given up as lost.")
 
 
@@ -45,12 +52,17 @@ class Worker:
     async def running(self) -> AsyncIterator[dict[str, str | None]]:
         """Gives its runtimes, each with why it cannot be used. Leaving the block finishes what is in flight."""
         async with AsyncExitStack() as stack:
-            self._equipment = equipment = await self._equip(stack)
-            self._presence = presence = Presence(self._link, self._registration(), equipment.registry, equipment.fence)
+            abilities = Abilities(self._settings, registry := Registry())
+            self._equipment = equipment = await self._equip(stack, registry, abilities)
+            self._presence = presence = Presence(self._link, self._registration(), abilities, equipment.fence)
             await presence.arrive()
             stack.push_async_callback(lambda: _at_most(_PATIENCE_SECONDS, presence.leave()))
             async with background_tasks() as self._tasks:
                 self._tasks.start(presence.keep(on_given_up=lambda: self._stop_each(_GIVEN_UP)))
+                self._tasks.start(presence.keep_surveying())
+                if not presence.runtimes[CONTAINER]:
+                    await self._yard.tidy_up()
+                self._tasks.start(self._tidy_up_containers(presence))
                 self._tasks.start(self._link.take_work(self._begin))
                 self._tasks.start(self._obey_stops())
                 yield presence.runtimes
@@ -65,27 +77,38 @@ class Worker:
             if executor.fence or not only_fenced:
                 executor.stop(reason)
 
-    async def _equip(self, stack: AsyncExitStack) -> Equipment:
+    async def _equip(self, stack: AsyncExitStack, registry: Registry, abilities: Abilities) -> Equipment:
         settings, directory, fence = self._settings, self._directory, None
-        worker = settings.worker
+        worker, stage = settings.worker, settings.shared_dir / WORKERS_FOLDER / self.incarnation
         try:
-            stack.enter_context(occupying(directory, lambda: not (self._presence and self._presence.is_registered)))
+            if abilities.user:
+                run_as.prepare(settings, abilities.user)
+            stack.enter_context(
+                occupying(directory, stage, lambda: not (self._presence and self._presence.is_registered))
+            )
             (settings.artifacts_dir / worker.name).mkdir(0o700, parents=True, exist_ok=True)
             if not self._temporary:
                 # Keepers see to their own. This is for a plug-in that starts none.
                 reason = Outcome(stopped="abandoned", error=fenced_off(worker.name))
                 fence = Fence(directory / "fence", worker.heartbeat_interval, lambda: self._stop_each(reason, True))
-            host = Host(directory, self.incarnation, settings.limits, worker.kill_grace, worker.passthrough_env)
+            host = Host(directory, Kit(stage / "kit"), settings, abilities.user, abilities.python)
         except OSError as error:
             raise RefusedError(f"The worker cannot write to {error.filename or directory}: {error.strerror}.") from None
         stack.push_async_callback(host.close)
-        registry = Registry()
+        self._yard = Yard(abilities.engine, settings, self.incarnation)
+        stack.push_async_callback(self._yard.close)
         await registry.setup()
         stack.push_async_callback(registry.cleanup)
-        packs = PackCache(settings.home / "packs", self._link)
-        workspaces = Workspaces(str(directory))
-        environments = Environments(settings.dependencies_dir, host, workspaces, worker.build_timeout)
-        return Equipment(settings, self._link, registry, host, packs, environments, workspaces, directory, fence)
+        packs, workspaces = PackCache(settings.shared_dir / "packs", self._link), Workspaces(str(stage))
+        isolations = Isolations(settings, host, abilities.bubblewrap, self._yard)
+        environments = Environments(settings, host, isolations, workspaces)
+        return Equipment(settings, self._link, registry, isolations, packs, environments, workspaces, directory, fence)
+
+    async def _tidy_up_containers(self, presence: Presence) -> None:
+        while True:
+            await asyncio.sleep(_TIDYING_SECONDS)
+            if not presence.runtimes[CONTAINER]:
+                await self._yard.tidy_up()
 
     def _registration(self) -> Registration:
         worker = self._settings.worker

@@ -93,6 +93,7 @@ class _Reader:
             timeout_parameter="timeout" if runner.parameters else None,
             output_format="text",
             dependencies=self._dependencies(runner, script),
+            network=runner.convention in ("http_request", "remote_shell"),
             preload=self._preload if is_python else [],
             convention=f"stackstorm.{runner.convention}",
             convention_options=options,

@@ -1,4 +1,5 @@
 description: Make an HTTP request. It fails on a status of 400 or more.
+network: true
 parameters:
   url: {type: string, required: true, pattern: "^[Hh][Tt][Tt][Pp][Ss]?://", description: An http or https URL.}
   method: {type: string, default: GET, pattern: "^[A-Za-z]+$"}

@@ -1,0 +1,34 @@
+from typing import Protocol
+
+from attune.isolation.accounts import Account
+from attune.isolation.channel import Channel
+from attune.isolation.launch import Ending, Interpreter, Launch, Output
+from attune.model.limits import Limits
+
+
+class Isolation(Protocol):
+    """Where one execution runs: on the host, in a sandbox or in a container. Paths are the same inside."""
+
+    @property
+    def limits(self) -> Limits: ...
+
+    @property
+    def user(self) -> Account | None:
+        """Who the action is, if that is not the worker."""
+
+    @property
+    def path(self) -> str:
+        """The PATH of an action that sets none."""
+
+    @property
+    def guest(self) -> str:
+        """The folder of `attune.guest`, where the action can read it."""
+
+    def locate(self, program: str, path: str | None) -> str | None:
+        """For a Command. None if it is known to be missing."""
+
+    async def warm(self, interpreter: Interpreter, keep_processes: bool, seconds: float) -> None:
+        """Does what is no part of the action's time. Raises StartError."""
+
+    async def run(self, launch: Launch, channel: Channel, output: Output) -> Ending:
+        """Returns once every process of the action is gone. Cancelling stops them, and still returns the ending."""

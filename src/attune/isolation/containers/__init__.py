@@ -1,0 +1,1 @@
+"""Runs actions in containers, through the Docker Engine API, which Podman speaks too."""

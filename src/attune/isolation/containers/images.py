@@ -1,0 +1,106 @@
+"""Pulls images, once for all who wait, and removes those that it pulled when they fall out of use.
+
+Each of those has a stamp: a file that is named by its ID, holds its size, and is dated by its last use.
+"""
+
+import asyncio
+import logging
+import os
+import time
+from contextlib import suppress
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+from attune.isolation.containers.engine import Engine, EngineError
+from attune.isolation.launch import Output, StartError
+
+log = logging.getLogger(__name__)
+
+Image = dict[str, Any]
+"""As the engine describes it."""
+Login = tuple[str, str]
+
+# An execution may be about to start from one that was asked for so lately.
+_JUST_USED_SECONDS = 60
+
+
+class Images:
+    def __init__(self, engine: Engine, stamps: Path, pull_timeout: float) -> None:
+        self._engine = engine
+        self._stamps = stamps
+        self._pull_timeout = pull_timeout
+        self._pulls: dict[tuple[str, Login | None], asyncio.Task[Image]] = {}
+
+    async def get(self, name: str, policy: str, login: Login | None, output: Output) -> Image:
+        """Raises StartError."""
+        image = None if policy == "always" or (name, login) in self._pulls else await self._find(name)
+        if image is None:
+            if policy == "never":
+                raise StartError(f"The image {name} is not on this worker, and its pull policy is `never`.")
+            is_first = (key := (name, login)) not in self._pulls
+            if is_first:
+                self._pulls[key] = asyncio.create_task(self._pull(name, login, policy))
+                self._pulls[key].add_done_callback(lambda _: self._forget(key))
+            output.message(f"Pulling {name}." if is_first else f"Waiting for another execution to pull {name}.")
+            # A cancel of one who waits must not fail the others.
+            image = await asyncio.shield(self._pulls[key])
+        with suppress(FileNotFoundError):
+            os.utime(self._stamp(image))
+        return image
+
+    async def prune(self, unused_seconds: float, most_bytes: int | None) -> None:
+        """By age, and then the least recently used until the rest fit."""
+        stamps = sorted((each.stat().st_mtime, each, int(each.read_text() or 0)) for each in self._stamps.glob("*"))
+        excess = sum(size for _, _, size in stamps) - most_bytes if most_bytes else 0
+        for used, stamp, size in stamps:
+            if time.time() - used > (min(unused_seconds, _JUST_USED_SECONDS) if excess > 0 else unused_seconds):
+                try:
+                    await self._engine.call("DELETE", f"/images/{stamp.name}")
+                    log.info("Removed the unused image %s.", stamp.name[:12])
+                except EngineError as error:
+                    # A container has it, or someone has given it a name of their own.
+                    if error.status != HTTPStatus.NOT_FOUND:
+                        continue
+                stamp.unlink(missing_ok=True)
+                excess -= size
+
+    def close(self) -> None:
+        for pull in self._pulls.values():
+            pull.cancel()
+
+    async def _pull(self, name: str, login: Login | None, policy: str) -> Image:
+        # Another pull may have ended while the caller looked.
+        if (before := await self._find(name)) and policy != "always":
+            return before
+        try:
+            async with asyncio.timeout(self._pull_timeout):
+                await self._engine.pull(name, login)
+            image: Image = await self._engine.call("GET", f"/images/{name}/json")
+        except TimeoutError:
+            raise StartError(
+                f"Pulling {name} took longer than worker.build_timeout ({self._pull_timeout:g} s)."
+            ) from None
+        except EngineError as error:
+            raise StartError(f"The image {name} could not be pulled: {error}") from None
+        if before is None or before["Id"] != image["Id"]:
+            self._stamps.mkdir(exist_ok=True)
+            self._stamp(image).write_text(str(image["Size"]))
+        return image
+
+    async def _find(self, name: str) -> Image | None:
+        try:
+            image: Image = await self._engine.call("GET", f"/images/{name}/json")
+        except EngineError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+        return image
+
+    def _forget(self, key: tuple[str, Login | None]) -> None:
+        if not (pull := self._pulls.pop(key)).cancelled():
+            # All who waited for its failure may have left.
+            pull.exception()
+
+    def _stamp(self, image: Image) -> Path:
+        return self._stamps / str(image["Id"]).removeprefix("sha256:")
