@@ -124,6 +124,11 @@ class ServerSettings:
 
 
 @dataclass(frozen=True)
+class LogSettings:
+    level: str = _setting({"type": "string", "enum": ["info", "warning", "error"]}, "info")
+
+
+@dataclass(frozen=True)
 class ClientSettings:
     url: str | None = _setting(_OPTIONAL_TEXT)
     ca_file: str | None = _setting(_OPTIONAL_TEXT)
@@ -143,6 +148,7 @@ class Settings:
     security: SecuritySettings = field(default_factory=SecuritySettings)
     server: ServerSettings = field(default_factory=ServerSettings)
     client: ClientSettings = field(default_factory=ClientSettings)
+    log: LogSettings = field(default_factory=LogSettings)
     limits: Limits = field(default_factory=Limits)
 
     @property

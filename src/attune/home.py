@@ -4,6 +4,8 @@ import fcntl
 import json
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from attune.guest.files import write_private
@@ -13,14 +15,14 @@ TOKEN = "admin.token"
 _SERVER = "server.json"
 
 
-def create(home: Path) -> None:
+def create(home: Path, say: Callable[[str], object] | None = None) -> None:
     try:
         home.mkdir(0o700, parents=True)
     except FileExistsError:
         return
     except OSError as error:
         raise RefusedError(f"The home {home} cannot be made: {error.strerror}. Set ATTUNE_HOME.") from None
-    print(f"Created a new Attune home in {home}", file=sys.stderr)
+    (say or partial(print, file=sys.stderr))(f"Created a new Attune home in {home}")
 
 
 def take_lock(path: Path) -> int | None:

@@ -7,8 +7,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from attune.api import catalog, datastore, executions, health, link, operations, secrets, team, workers
-from attune.api.plumbing import Owner, problem
+from attune.api.plumbing import problem, refusal_of
 from attune.links.gateway import Gateway
+from attune.model.caller import Owner
 from attune.model.errors import AttuneError, RefusedError
 from attune.service.facade import Service
 
@@ -29,9 +30,7 @@ def create(
 _EXPLANATIONS: dict[type[Exception], Callable[[Any], AttuneError]] = {
     AttuneError: lambda error: error,
     HTTPException: lambda error: RefusedError(f"{error.detail}. /openapi.json lists the routes.", error.status_code),
-    RequestValidationError: lambda error: RefusedError(
-        " ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
-    ),
+    RequestValidationError: refusal_of,
     ClientDisconnect: lambda _: RefusedError("The request was cut off.", 400),
     Exception: lambda error: AttuneError(f"The server failed with {type(error).__name__}. Its log has the details."),
 }

@@ -8,6 +8,7 @@ from attune.api.plumbing import (
     Installer,
     Viewer,
     described,
+    read_body,
     reply,
     reply_list,
 )
@@ -71,4 +72,4 @@ async def show_action(access: Viewer, ref: str, pack_digest: str | None = None) 
 
 async def _archive(access: Access) -> bytes:
     limits = access.service.limits
-    return await access.body(archive.largest_size(limits), limits.exceeded("pack_size", "The pack"))
+    return await read_body(access.request, archive.largest_size(limits), limits.exceeded("pack_size", "The pack"))

@@ -2,7 +2,6 @@ import logging
 import re
 from collections.abc import AsyncIterator
 from dataclasses import astuple
-from datetime import UTC, datetime
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -27,10 +26,12 @@ from attune.api.plumbing import (
     reply_text,
 )
 from attune.model import jsontext
+from attune.model.clock import time_from
 from attune.model.errors import DamageError, RefusedError, shorten
 from attune.model.execution import Filter, statuses_named
 from attune.model.schema import closed
 from attune.service.artifacts import Position
+from attune.service.executions import parse_key
 from attune.service.submission import REQUEST
 
 log = logging.getLogger(__name__)
@@ -42,12 +43,14 @@ class _Anything(PathConvertor):
 
 
 class _Download(StreamingResponse):
+    execution: int | str
+
     async def stream_response(self, send: Send) -> None:
         """Past the headers, damage can only break the connection. The client asks for the rest, and is told why."""
         try:
             await super().stream_response(send)
         except DamageError as error:
-            log.info("A download was cut off: %s", error)
+            log.info("A download was cut off: %s", error, extra={"facts": {"execution_id": self.execution}})
 
 
 register_url_convertor("anything", _Anything())
@@ -125,7 +128,7 @@ async def list_executions(
     """Newest first; with `finished=false`, oldest first."""
     # Ignoring a misspelt filter would answer another question than the one that was asked.
     access.refuse_other_queries(_FILTERS, "filter")
-    times = _time(since), _time(until)
+    times = time_from(since, "since") if since else None, time_from(until, "until") if until else None
     wanted = Filter(finished, worker or unit, user, action, statuses_named(status or []), *times, operation, parent)
     records, following = await access.service.executions.page(access.caller, wanted, cursor, limit)
     return reply_text(f'{{"items":[{",".join(records)}],"next":{jsontext.dump(following and str(following))}}}')
@@ -164,8 +167,11 @@ async def download(access: Viewer, key: str, name: str, offset: Annotated[int, Q
         "Content-Length": str(size),
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name.rpartition('/')[2], safe='')}",
         "X-Content-Type-Options": "nosniff",
+        "Content-Security-Policy": "default-src 'none'; sandbox",
     }
-    return _Download(content, headers=headers, media_type="application/octet-stream")
+    sending = _Download(content, headers=headers, media_type="application/octet-stream")
+    sending.execution = parse_key(key)
+    return sending
 
 
 @router.get("/executions/{key}/key", **described(shapes.having(uuid=shapes.TEXT, key=shapes.TEXT)))
@@ -177,7 +183,11 @@ async def show_data_key(access: Admin, key: str) -> Response:
 @router.get("/executions/{key}/logs", **described(**_EVENTS, header="Last-Event-ID"))
 async def follow(access: Viewer, key: str) -> Response:
     """Server-sent events: `stdout`, `stderr`, `message`, `waiting`, `damage`, `end`. Resume with `Last-Event-ID`."""
-    resumed = access.request.headers.get("last-event-id") or "0:0:0"
+    return await log_events(access, key, "0:0:0")
+
+
+async def log_events(access: Access, key: str, start: str) -> Response:
+    resumed = access.request.headers.get("last-event-id") or start
     if not (match := _POSITION.fullmatch(resumed)):
         raise RefusedError(f"{shorten(resumed)!r} is not the ID of an event of this stream.")
     position = Position(*map(int, match.groups()))
@@ -213,13 +223,3 @@ def refuse_idempotency_header(access: Access, remedy: str) -> None:
     """To ignore it would let the caller believe that sending again is safe."""
     if IDEMPOTENCY_KEY in access.request.headers:
         raise RefusedError(f"This route takes no {IDEMPOTENCY_KEY} header. {remedy}")
-
-
-def _time(text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        moment = datetime.fromisoformat(text)
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise RefusedError(f"{shorten(text)!r} is not a time such as 2026-12-25T10:00:00Z.") from None

@@ -5,15 +5,19 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Response
 
 from attune.api import shapes
-from attune.api.plumbing import Access, RemoteWorker, described, reply
+from attune.api.plumbing import Access, RemoteWorker, described, read_body, reply
 from attune.links import letters
 from attune.links.gateway import Gateway
 from attune.model.errors import TooLargeError
 from attune.model.execution import SEGMENT_SIZE
+from attune.model.schema import Checker
 
 router = APIRouter(prefix="/link/{life}", tags=["link"])
 
 _BINARY = "application/octet-stream"
+_REGISTRATION, _POLL, _LEAVING = (
+    Checker(schema, "field") for schema in (letters.REGISTRATION, letters.POLL, letters.LEAVING)
+)
 
 
 def _gateway(access: Access) -> Gateway:
@@ -23,7 +27,7 @@ def _gateway(access: Access) -> Gateway:
 
 @router.put("", **described(shapes.MAPPING, takes=letters.REGISTRATION))
 async def register(access: RemoteWorker, life: str) -> Response:
-    return reply(await _gateway(access).register(access.caller, life, await access.checked_json(letters.REGISTRATION)))
+    return reply(await _gateway(access).register(access.caller, life, await access.checked_json(_REGISTRATION)))
 
 
 @router.post("/heartbeat", **described(shapes.having(known=shapes.FLAG)))
@@ -33,7 +37,7 @@ async def heartbeat(access: RemoteWorker, life: str) -> Response:
 
 @router.post("/work", **described(shapes.MAPPING, takes=letters.POLL))
 async def take_work(access: RemoteWorker, life: str) -> Response:
-    return reply(await _gateway(access).poll(access.caller, life, await access.checked_json(letters.POLL)))
+    return reply(await _gateway(access).poll(access.caller, life, await access.checked_json(_POLL)))
 
 
 @router.get("/running", **described(shapes.having(running=shapes.MAPPING)))
@@ -45,7 +49,9 @@ async def running(access: RemoteWorker, life: str) -> Response:
 async def report(access: RemoteWorker, life: str) -> Response:
     # A result is escaped twice on its way, and may be sealed.
     most = 10 * access.service.limits.result_size + 8 * SEGMENT_SIZE
-    data = await access.body(most, TooLargeError("The report is larger than this server's limits.result_size allows."))
+    data = await read_body(
+        access.request, most, TooLargeError("The report is larger than this server's limits.result_size allows.")
+    )
     return reply({"ours": await _gateway(access).report(access.caller, life, letters.report_from_bytes(data))})
 
 
@@ -67,5 +73,5 @@ async def withdraw(access: RemoteWorker, life: str) -> Response:
 
 @router.post("/leave", **described(shapes.MAPPING, takes=letters.LEAVING))
 async def leave(access: RemoteWorker, life: str) -> Response:
-    await _gateway(access).retire(access.caller, life, (await access.checked_json(letters.LEAVING))["lost"])
+    await _gateway(access).retire(access.caller, life, (await access.checked_json(_LEAVING))["lost"])
     return reply({})

@@ -3,19 +3,21 @@
 import hmac
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from http import HTTPStatus
 from typing import Annotated, Any
 from urllib.parse import unquote
 
 from fastapi import Depends, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from attune.api.shapes import PROBLEM
 from attune.model import jsontext
 from attune.model.action import Schema
-from attune.model.caller import DEFAULT_ENVIRONMENT, ENVIRONMENT_HEADER, Caller, Right
+from attune.model.caller import DEFAULT_ENVIRONMENT, ENVIRONMENT_HEADER, Caller, Owner, Right
 from attune.model.errors import (
     AttuneError,
     ForbiddenError,
@@ -29,6 +31,8 @@ from attune.model.execution import LARGEST_PAGE
 from attune.model.schema import Checker
 from attune.secrets import action_tokens
 from attune.service.facade import Service
+from attune.service.tokens import hash_of
+from attune.telemetry.tracing import valid
 
 _bearer = HTTPBearer(auto_error=False)
 _RECHECK_SECONDS = 2
@@ -40,14 +44,6 @@ Limit = Annotated[int, Query(ge=1, le=LARGEST_PAGE)]
 Cursor = Annotated[int | None, Query(ge=1, lt=1 << 63)]
 
 
-@dataclass(frozen=True)
-class Owner:
-    """Whoever can read the home. Their token is not in the database, and is for every environment."""
-
-    user: str
-    token: str
-
-
 @dataclass(slots=True)
 class Access:
     """A route reaches the service only through this, so none can forget to ask for a right."""
@@ -56,23 +52,12 @@ class Access:
     caller: Caller
     request: Request
     token: str
+    identify: Callable[[], Awaitable[Caller]]
+    """Asks again who is calling. It raises once they no longer may."""
 
     def refuse_other_queries(self, known: set[str], noun: str = "query parameter") -> None:
         for name in self.request.query_params.keys() - known:
             raise RefusedError(f"There is no {noun} {shorten(name)!r}.{nearest(name, known)}")
-
-    async def body(self, most: int, refusal: TooLargeError, inspect: Callable[[bytes], None] | None = None) -> bytes:
-        declared = self.request.headers.get("content-length", "")
-        if declared.isascii() and declared.isdigit() and int(declared[:30]) > most:
-            raise refusal
-        data = bytearray()
-        async for chunk in self.request.stream():
-            data += chunk
-            if len(data) > most:
-                raise refusal
-            if inspect:
-                inspect(chunk)
-        return bytes(data)
 
     async def json(self, envelope: int = 0, items: int = 1) -> Any:
         """`envelope` levels of nesting around the user's values are ours."""
@@ -85,22 +70,22 @@ class Access:
 
         # An escape can be six times the size of what it stands for. The exact size is checked once it is parsed.
         most = (6 if items == 1 else 16) * limits.parameters_size + 1024 * items + (1 << 20)
-        data = await self.body(most, limits.exceeded("parameters_size", "The request"), inspect)
+        data = await read_body(self.request, most, limits.exceeded("parameters_size", "The request"), inspect)
         try:
             return jsontext.parse(data.decode("utf-8-sig"), limits.depth, "The request", envelope)
         except ValueError as error:
             raise RefusedError(f"The request's body is not JSON: {error}", 400) from None
 
-    async def checked_json(self, schema: Schema) -> Any:
+    async def checked_json(self, checker: Checker) -> Any:
         jsontext.refuse_lone_surrogates(body := await self.json(), "The request")
-        Checker(schema, "field").check(body, "The request")
+        checker.check(body, "The request")
         return body
 
     async def after_waiting(self, answer: Awaitable[str], status: int = 200) -> Response:
         """A wait may outlast the token."""
         began, text = time.monotonic(), await answer
         if time.monotonic() - began > _RECHECK_SECONDS:
-            await _identify(self.request, self.token)
+            await self.identify()
         return reply_text(text, status)
 
     def events(self, texts: AsyncIterator[str]) -> Response:
@@ -111,7 +96,7 @@ class Access:
             async for text in texts:
                 if time.monotonic() - checked > _RECHECK_SECONDS:
                     try:
-                        checked, _ = time.monotonic(), await _identify(self.request, self.token)
+                        checked, _ = time.monotonic(), await self.identify()
                     except AttuneError:
                         return
                 yield text
@@ -120,7 +105,23 @@ class Access:
         return StreamingResponse(while_allowed(), headers=headers, media_type="text/event-stream")
 
 
-async def _identify(request: Request, token: str) -> Caller:
+async def read_body(
+    request: Request, most: int, refusal: TooLargeError, inspect: Callable[[bytes], None] | None = None
+) -> bytes:
+    declared = request.headers.get("content-length", "")
+    if declared.isascii() and declared.isdigit() and int(declared[:30]) > most:
+        raise refusal
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > most:
+            raise refusal
+        if inspect:
+            inspect(chunk)
+    return bytes(data)
+
+
+async def identify(request: Request, token: str) -> Caller:
     service: Service = request.app.state.service
     owner: Owner | None = request.app.state.owner
     named = unquote(request.headers.get(ENVIRONMENT_HEADER, ""))
@@ -129,7 +130,7 @@ async def _identify(request: Request, token: str) -> Caller:
     if (number := action_tokens.execution_named_in(token)) is not None:
         caller = await service.tokens.action_with(token, number)
     elif owner:
-        caller = await service.tokens.caller_of(token)
+        caller = await service.tokens.caller_with_hash(hash_of(token))
     else:
         raise UnauthorisedError("This address is only for the actions that run on this worker.")
     if named not in ("", caller.environment.name):
@@ -146,14 +147,20 @@ def _needing(right: Right | None) -> Callable[..., Awaitable[Access]]:
                 "This needs a token, as `Authorization: Bearer`. Set ATTUNE_TOKEN to one from `attune token create`, or"
                 " to that in admin.token, in the server's home."
             )
-        caller = await _identify(request, credentials.credentials)
-        if right:
-            caller.require(right)
-        if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
-            raise RefusedError("A name or a filter holds a NUL character.")
-        return Access(request.app.state.service, caller, request, credentials.credentials)
+        return await admit(request, credentials.credentials, partial(identify, request, credentials.credentials), right)
 
     return authorise
+
+
+async def admit(request: Request, token: str, ask: Callable[[], Awaitable[Caller]], right: Right | None) -> Access:
+    caller = await ask()
+    if right:
+        caller.require(right)
+    if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
+        raise RefusedError("A name or a filter holds a NUL character.")
+    if traceparent := valid(request.headers.get("traceparent")):
+        caller = replace(caller, traceparent=traceparent)
+    return Access(request.app.state.service, caller, request, token, ask)
 
 
 Anyone = Annotated[Access, Depends(_needing(None))]
@@ -176,6 +183,10 @@ def reply_text(text: str, status: int = 200) -> Response:
 
 def reply_list(items: list[Any], following: object = None) -> Response:
     return reply({"items": items, "next": following and str(following)})
+
+
+def refusal_of(error: RequestValidationError) -> RefusedError:
+    return RefusedError(" ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors()))
 
 
 def problem(error: AttuneError) -> Response:

@@ -8,7 +8,7 @@ from attune.api.plumbing import (
     reply,
     reply_list,
 )
-from attune.model.schema import closed
+from attune.model.schema import Checker, closed
 from attune.model.secret import Scope
 
 router = APIRouter()
@@ -29,7 +29,7 @@ async def list_secrets(access: Admin, pack: str | None = None, action: str | Non
 @router.post("/secrets/rotate", **described(shapes.ROTATED, takes=_ROTATION))
 async def rotate(access: HomeOwner) -> Response:
     """`key` is the new key, and is given only if the present one is a setting."""
-    body = await access.checked_json(_ROTATION)
+    body = await access.checked_json(Checker(_ROTATION, "field"))
     rotation = access.service.rotation
     return reply(
         await (
@@ -45,7 +45,7 @@ async def set_secret(access: Admin, name: str, pack: str | None = None, action: 
     """With neither `pack` nor `action`, it is for the whole system."""
     # A misspelt scope would give the secret to every action.
     access.refuse_other_queries({"pack", "action"})
-    value = (await access.checked_json(_VALUE))["value"]
+    value = (await access.checked_json(Checker(_VALUE, "field")))["value"]
     return reply(await access.service.secrets.set(access.caller, Scope.named(pack, action), name, value))
 
 

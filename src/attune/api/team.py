@@ -5,6 +5,7 @@ from fastapi import APIRouter, Response
 from attune.api import shapes
 from attune.api.plumbing import Admin, Anyone, Cursor, HomeOwner, Limit, Viewer, described, reply, reply_list
 from attune.service.environments import NEW_ENVIRONMENT
+from attune.service.sessions import LINK_SECONDS, link_path
 from attune.service.tokens import NEW_TOKEN
 
 router = APIRouter()
@@ -15,6 +16,13 @@ async def whoami(access: Anyone) -> Response:
     caller = access.caller
     facts = {name: getattr(caller, name) for name in ("user", "role", "allow", "grants", "parent")}
     return reply(facts | {"environment": caller.environment.name})
+
+
+@router.post("/sign-in-links", **described(shapes.having(path=shapes.TEXT, seconds={"type": "integer"}), 201))
+async def create_sign_in_link(access: Viewer) -> Response:
+    """A path that signs one browser in to the console as the caller, if it is opened within `seconds`."""
+    code = await access.service.sessions.start(access.caller, access.token, as_link=True)
+    return reply({"path": link_path(code), "seconds": LINK_SECONDS}, 201)
 
 
 @router.get("/tokens", **described(shapes.listing(shapes.TOKEN)))

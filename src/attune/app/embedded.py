@@ -12,12 +12,12 @@ import uvloop
 
 from attune import home
 from attune.api import application, listener
-from attune.api.plumbing import Owner
 from attune.app.assembly import assemble
 from attune.app.role import Role
 from attune.config import Settings
-from attune.model.caller import DEFAULT_ENVIRONMENT, local_user
+from attune.model.caller import DEFAULT_ENVIRONMENT, Owner, local_user
 from attune.store.sqlite import suspend_only_between_writes
+from attune.telemetry import tracing
 
 
 @contextmanager
@@ -47,7 +47,8 @@ def embedded(settings: Settings, with_worker: bool, environment: str | None = No
 
     def run() -> None:
         try:
-            uvloop.run(main())
+            with tracing.exporting("command"):
+                uvloop.run(main())
         except Exception as error:
             if started.done():
                 raise

@@ -5,8 +5,9 @@ import logging
 import resource
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import uvloop
@@ -15,10 +16,11 @@ from attune import home
 from attune.api import listener
 from attune.app.role import Role
 from attune.config import Settings
-from attune.model.caller import DEFAULT_ENVIRONMENT, local_user
+from attune.model.caller import DEFAULT_ENVIRONMENT, Caller, Owner, local_user
 from attune.model.errors import RefusedError
-from attune.model.loops import Tasks
-from attune.worker.service import Worker
+from attune.model.loops import Tasks, patiently
+from attune.telemetry import tracing
+from attune.worker.service import Vitals, Worker
 
 if TYPE_CHECKING:
     from attune.app.assembly import Assembly
@@ -54,37 +56,47 @@ def serve(
     port: int,
     with_worker: bool,
     environment: str | None,
-    on_ready: Callable[[str], None],
+    on_ready: Callable[[str, str], None],
 ) -> None:
-    """`environment` is its own worker's. The API is for all of them."""
-    from attune.api import application
-    from attune.api.plumbing import Owner
+    """`environment` is its own worker's. `on_ready` is told its URL, and a link that signs in to its console."""
+    from attune import console
+    from attune.api import application, health
+    from attune.service.sessions import link_path
 
     tls = listener.tls_context(*map(settings.path_of, (settings.server.tls_cert, settings.server.tls_key)))
-    home.create(settings.home)
+    home.create(settings.home, log.info)
     claim = home.claim_server(settings.home)
     door, owner = listener.bind(host, port, "--host or --port"), Owner(local_user(), home.admin_token(settings.home))
     url = _url(host, door, "https" if tls else "http")
 
     def front(parts: "Assembly") -> AbstractAsyncContextManager[None]:
-        return listener.serving(
-            application.create(parts.service, owner, parts.gateway, parts.check_readiness), door, tls
-        )
+        routes = application.create(parts.service, owner, parts.gateway, parts.check_readiness)
+        health.add_metrics(routes, partial(_vitals, parts), parts.service)
+        routes.include_router(console.router)
+        return listener.serving(routes, door, tls)
 
-    def announce() -> None:
+    async def announce(parts: "Assembly") -> None:
+        async def link() -> str:
+            caller = Caller(
+                owner.user,
+                await parts.service.environments.named(role.environment if with_worker else DEFAULT_ENVIRONMENT),
+            )
+            return link_path(await parts.service.sessions.start(caller, owner.token, as_link=True))
+
+        path = await patiently("Making a link to the console", link)
         home.announce_server(claim, url, settings.database_place)
-        on_ready(url)
+        on_ready(url, url + path)
 
     # Its certificate is for its name in the world, and its own actions may have no way to check that.
     role = Role("server", with_worker, environment or DEFAULT_ENVIRONMENT, None if tls else url)
-    _run(_on_the_database(settings, role), front, announce)
+    _run("server", _on_the_database(settings, role), front, announce)
 
 
 def work(
     settings: Settings, server: str | None, token: str, environment: str | None, on_ready: Callable[[str | None], None]
 ) -> None:
     """With a `server`, it is a remote worker. `on_ready` is told where its health is served, if it is."""
-    home.create(settings.home)
+    home.create(settings.home, log.info)
     host, port = settings.server.host, settings.worker.port
     door = None if port is None else listener.bind(host, port, "server.host or worker.port")
 
@@ -93,9 +105,12 @@ def work(
             return nullcontext()
         from attune.api import health
 
-        return listener.serving(health.create(parts.check_readiness), door)
+        health.add_metrics(routes := health.create(parts.check_readiness), partial(_vitals, parts))
+        return listener.serving(routes, door)
 
-    url = _url(host, door) if door else None
+    async def announce(_: Parts) -> None:
+        on_ready(_url(host, door) if door else None)
+
     assembling: Assembling[Parts]
     if server:
         from attune.app import remote
@@ -103,7 +118,11 @@ def work(
         assembling = remote.assemble(settings, server, token, environment)
     else:
         assembling = _on_the_database(settings, Role("worker", True, environment or DEFAULT_ENVIRONMENT))
-    _run(assembling, front, lambda: on_ready(url))
+    _run("worker", assembling, front, announce)
+
+
+def _vitals(parts: Parts) -> Vitals | None:
+    return parts.worker.vitals() if parts.worker else None
 
 
 def _url(host: str, door: socket.socket, scheme: str = "http") -> str:
@@ -122,14 +141,15 @@ def _on_the_database(settings: Settings, role: Role) -> Assembling["Assembly"]:
     return assemble(settings, role)
 
 
-def _run(assembling: Assembling[P], front: Front[P], on_ready: Callable[[], None]) -> None:
+def _run(role: str, assembling: Assembling[P], front: Front[P], on_ready: Callable[[P], Awaitable[None]]) -> None:
     # Each running action takes seven descriptors, and the usual limit is 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
-    uvloop.run(_live(assembling, front, on_ready))
+    with tracing.exporting(role):
+        uvloop.run(_live(assembling, front, on_ready))
 
 
-async def _live(assembling: Assembling[P], front: Front[P], on_ready: Callable[[], None]) -> None:
+async def _live(assembling: Assembling[P], front: Front[P], on_ready: Callable[[P], Awaitable[None]]) -> None:
     ready, stopping = asyncio.Event(), asyncio.Event()
 
     async def run_parts(assembly: Parts) -> None:
@@ -161,5 +181,5 @@ async def _live(assembling: Assembling[P], front: Front[P], on_ready: Callable[[
         # The API outlives the worker, so that followers see how the last executions end.
         await stack.enter_async_context(front(assembly))
         if await is_ready(None):
-            on_ready()
+            await on_ready(assembly)
         await asyncio.wait([parts])

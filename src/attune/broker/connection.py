@@ -14,6 +14,7 @@ from attune.broker import messages
 from attune.broker.messages import Message
 from attune.model.errors import RefusedError, UnreachableError
 from attune.model.loops import outlasting_outages
+from attune.telemetry import counts
 
 log = logging.getLogger(__name__)
 # It says each failure five times over, with tracebacks.
@@ -141,6 +142,7 @@ class Broker:
         self._subscribe(channel)
         if self.tried.is_set():
             log.info("The broker %s is in reach now.", self._name)
+            counts.reconnects["broker",] += 1
         self.tried.set()
 
     def _subscribe(self, channel: Channel) -> None:

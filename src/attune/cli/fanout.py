@@ -10,6 +10,7 @@ from attune.cli import terminal
 from attune.cli.session import Session
 from attune.cli.watching import Record, cancelling_on_signals, exit_status, gist
 from attune.client.connection import Connection, path_of
+from attune.model.clock import duration_text
 from attune.model.errors import NotFoundError
 from attune.model.execution import UNFINISHED
 
@@ -69,7 +70,7 @@ def _row(record: Record) -> tuple[Any, ...]:
         record["request"]["on"],
         record["status"],
         record["id"],
-        terminal.duration(record["duration_ms"]),
+        duration_text(record["duration_ms"]),
         gist(record),
     )
 

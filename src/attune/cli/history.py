@@ -14,6 +14,7 @@ from attune.cli.running import Id
 from attune.cli.session import Session, command
 from attune.cli.watching import Record, event_bytes, gist
 from attune.client.connection import Connection, path_of
+from attune.model.clock import duration_text
 from attune.model.errors import AttuneError, DamageError, RefusedError, size_text
 from attune.model.placement import labels_text
 
@@ -58,7 +59,7 @@ def _print_records(records: list[Record], when_empty: str) -> None:
     rows = [
         (
             *(record["id"], record["status"], record["action"], terminal.ago(record["invoked"])),
-            *(terminal.duration(record["duration_ms"]), record["user"], record["worker"], gist(record)),
+            *(duration_text(record["duration_ms"]), record["user"], record["worker"], gist(record)),
         )
         for record in records
     ]
@@ -97,7 +98,7 @@ def _print_record(record: Record) -> None:
             ("placement", _placement(record["request"])),
             *((name, record[name]) for name in ("user", "worker")),
             *((name, terminal.local_time(record[name])) for name in ("invoked", "started", "finished")),
-            ("took", terminal.duration(record["duration_ms"])),
+            ("took", duration_text(record["duration_ms"])),
             ("used", _usage(record)),
             ("environment", record["environment"]),
             ("pack_digest", record["pack_digest"]),
@@ -188,7 +189,7 @@ def files(
 
 def _usage(record: dict[str, Any]) -> str:
     seconds, memory = record.get("cpu_seconds"), record.get("peak_memory")
-    processor = None if seconds is None else f"{terminal.duration(round(1000 * seconds))} of processor time"
+    processor = None if seconds is None else f"{duration_text(round(1000 * seconds))} of processor time"
     return ", ".join(filter(None, [processor, memory and f"{size_text(memory)} of memory at most"]))
 
 

@@ -14,6 +14,9 @@ from attune import config, home
 from attune.cli import terminal, values
 from attune.cli.session import Session, command, end_start_up
 from attune.model.errors import RefusedError
+from attune.telemetry import logs
+
+log = logging.getLogger("attune")
 
 commands = typer.Typer()
 db = typer.Typer(help="Upgrade the database, or move it to PostgreSQL.")
@@ -26,22 +29,21 @@ def serve(
     port: Annotated[int | None, typer.Option(metavar="P", min=0, max=65535, help="Default: 8750. 0: any.")] = None,
     no_worker: Annotated[bool, typer.Option("--no-worker", help="Take requests, but run nothing.")] = False,
 ) -> None:
-    """Run the API, the scheduler and one worker, until Ctrl+C."""
+    """Run the API, the console, the scheduler and one worker, until Ctrl+C."""
     from attune.app import services
 
     settings = session.settings
-    _log_to_stderr()
+    logs.set_up(settings.log.level)
     host = settings.server.host if host is None else host
 
-    def on_ready(url: str) -> None:
+    def on_ready(url: str, link: str) -> None:
         end_start_up()
         token_file = settings.home / home.TOKEN
-        terminal.note(f"Attune is serving at {url}. Its token is in {token_file}")
+        log.info("Attune is serving at %s. Its token is in %s", url, token_file)
+        log.info("Sign in to its console, once, at %s", link)
         if url.startswith("http:") and not _is_loopback(host):
-            terminal.note(
-                "This is plain HTTP beyond loopback. Set server.tls_cert, or put a TLS proxy in front.", "yellow"
-            )
-        session.show({"url": url, "token_file": str(token_file)}, lambda _: None)
+            log.warning("This is plain HTTP beyond loopback. Set server.tls_cert, or put a TLS proxy in front.")
+        session.show({"url": url, "token_file": str(token_file), "console": link}, lambda _: None)
         sys.stdout.flush()
 
     services.serve(
@@ -63,6 +65,7 @@ def worker(
     from attune.app import services
 
     settings = config.with_worker_options(session.settings, name, values.split_assignments(label or []))
+    logs.set_up(settings.log.level)
     if ca and not server:
         raise RefusedError("--ca is for the certificate of a --server.")
     if ca:
@@ -72,17 +75,27 @@ def worker(
         and (plain := re.match(r"http://(?:[^/]*@)?\[?([^/\]]*?)\]?(?::\d+)?(?:/|$)", server))
         and not _is_loopback(plain[1])
     ):
-        terminal.note("This is plain HTTP beyond loopback: the token and all secrets travel in the clear.", "yellow")
-    _log_to_stderr()
+        log.warning("This is plain HTTP beyond loopback: the token and all secrets travel in the clear.")
 
     def on_ready(url: str | None) -> None:
         end_start_up()
         own, health = settings.worker, f" Its health is at {url}/readyz" if url else ""
-        terminal.note(f"The worker {own.name} is registered, with {own.max_concurrent_tasks} slot(s).{health}")
+        log.info("The worker %s is registered, with %d slot(s).%s", own.name, own.max_concurrent_tasks, health)
         session.show({"name": own.name, "url": url}, lambda _: None)
         sys.stdout.flush()
 
     services.work(settings, server, os.environ.get("ATTUNE_TOKEN", ""), session.environment, on_ready)
+
+
+@command(commands)
+def console(session: Session) -> None:
+    """Print a link that signs one browser in to the server's console, as you."""
+    if not (url := session.named_url or home.server_url(session.settings.home)):
+        raise RefusedError("The console is part of a server, and none runs on this home. Start `attune serve`.")
+    link = session.connect().call("POST", "/sign-in-links")
+    address = url.strip().rstrip("/").removesuffix("/api/v1") + link["path"]
+    session.show({"url": address}, lambda _: terminal.say(address))
+    terminal.note(f"It works once, within {link['seconds'] // 60} minutes.", "dim")
 
 
 def _is_loopback(host: str) -> bool:
@@ -144,8 +157,3 @@ def copy(session: Session, to: Annotated[str, typer.Option(metavar="URL", help="
     if done["key"]:
         remedy = f"set security.encryption_key to the key in {done['key']}, on every server and worker"
         terminal.note(f"The copy is encrypted. Carry the key along: {remedy}.", "yellow")
-
-
-def _log_to_stderr() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("attune").setLevel(logging.INFO)

@@ -49,6 +49,7 @@ def run(
         str | None, typer.Option(metavar="K", help="The same request with the same key runs only once.")
     ] = None,
     keep_processes: Annotated[bool, typer.Option("--keep-processes", help="Let a daemon outlive it.")] = False,
+    trace: Annotated[bool, typer.Option("--trace", help="Attach trace.json, with the time of each step.")] = False,
     background: Background = False,
 ) -> int:
     """Run an action, and show its output and result."""
@@ -75,6 +76,7 @@ def run(
         "timeout": timeout,
         "keep_processes": keep_processes or None,
         "working_dir": os.getcwd() if found.is_script and session.runs_here and not everywhere else None,
+        "trace": trace or None,
         "on": on,
         "labels": values.split_assignments(label or []),
         "prefer": values.split_assignments(prefer or []),

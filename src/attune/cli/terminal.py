@@ -115,15 +115,6 @@ def local_time(time: str | None) -> str | None:
     return time and f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M:%S %Z} ({ago(time)})"
 
 
-def duration(milliseconds: int | None) -> str | None:
-    if milliseconds is None:
-        return None
-    if milliseconds < 60_000:
-        return f"{milliseconds} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"
-    minutes, seconds = divmod(milliseconds // 1000, 60)
-    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
-
-
 @contextmanager
 def progress(text: str) -> Iterator[None]:
     """A spinner, on a terminal."""

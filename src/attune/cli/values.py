@@ -1,20 +1,16 @@
 """Values as they are typed on a command line or saved in a file."""
 
 import json
-import re
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from attune.model import jsontext
-from attune.model.clock import now, timestamp
+from attune.model.clock import now, span_from, timestamp
 from attune.model.errors import RefusedError, shorten
 from attune.model.limits import Limits
 from attune.model.scalars import from_text, property_schema, typed
-
-_AGO = re.compile(r"(\d+(?:\.\d+)?) ?(s|m|min|h|d|w)(?: ago)?")
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def split_assignments(assignments: list[str]) -> dict[str, str]:
@@ -74,8 +70,8 @@ def moment(text: str | None, option: str, ahead: bool = False) -> str | None:
     if text is None:
         return None
     try:
-        if match := _AGO.fullmatch(text):
-            return timestamp(now() + (1 if ahead else -1) * timedelta(seconds=float(match[1]) * _SECONDS[match[2]]))
+        if (span := span_from(text)) is not None:
+            return timestamp(now() + span if ahead else now() - span)
         return timestamp(datetime.fromisoformat(text).astimezone(UTC))
     except (ValueError, OverflowError):
         raise RefusedError(

@@ -13,6 +13,7 @@ from attune.cli import terminal
 from attune.cli.session import Session
 from attune.client.connection import Connection, path_of
 from attune.model import jsontext
+from attune.model.clock import duration_text
 from attune.model.errors import AttuneError, shorten
 from attune.model.execution import STDERR, STDOUT, UNFINISHED, cancelled_outcome
 from attune.model.limits import MIB
@@ -83,7 +84,7 @@ def gist(record: Record) -> str:
 
 
 def note_ending(record: Record) -> None:
-    took = f" after {terminal.duration(record['duration_ms'])}" if record["duration_ms"] is not None else ""
+    took = f" after {duration_text(record['duration_ms'])}" if record["duration_ms"] is not None else ""
     verb = {"timeout": "timed out", "cancelled": "was cancelled", "abandoned": "was abandoned"}.get(
         record["status"], record["status"]
     )

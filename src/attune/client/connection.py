@@ -1,6 +1,7 @@
 """Requests to one server, with its refusals as exceptions and broken streams resumed."""
 
 import json
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from attune.model.errors import (
     shorten,
 )
 from attune.model.execution import LARGEST_PAGE, UNFINISHED
+from attune.telemetry.tracing import valid
 
 _WAIT_SECONDS = 30
 _TIMEOUT = httpx2.Timeout(_WAIT_SECONDS + 90, connect=10)
@@ -50,7 +52,11 @@ def http_client(
 ) -> httpx2.Client:
     """A local server is reached past any proxy, and is known by its lock in the home, whatever its certificate."""
     transport = httpx2.HTTPTransport(uds=socket, verify=False) if local else None
-    return httpx2.Client(**client_options(url, token, environment, authority), timeout=_TIMEOUT, transport=transport)
+    client = httpx2.Client(**client_options(url, token, environment, authority), timeout=_TIMEOUT, transport=transport)
+    # What an action or a traced job starts is then part of its trace.
+    if traceparent := valid(os.environ.get("TRACEPARENT")):
+        client.headers["traceparent"] = traceparent
+    return client
 
 
 def client_options(url: str, token: str, environment: str | None, authority: Path | None) -> dict[str, Any]:

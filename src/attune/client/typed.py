@@ -14,6 +14,7 @@ class _Terms(TypedDict, total=False):
     retries: int | None
     start_within: float | None
     idempotency_key: str | None
+    trace: bool | None
 
 
 class _Options(_Terms, total=False):

@@ -10,6 +10,10 @@ class Isolation(Protocol):
     """Where one execution runs: on the host, in a sandbox or in a container. Paths are the same inside."""
 
     @property
+    def kind(self) -> str:
+        """`host`, `sandbox` or `container`."""
+
+    @property
     def limits(self) -> Limits: ...
 
     @property

@@ -31,12 +31,15 @@ from attune.isolation.launch import (
 from attune.isolation.launcher import Keeper, Launcher
 from attune.isolation.strays import INCARNATION_VARIABLE, kill_strays
 from attune.isolation.streams import FileStream, Pipes, PipeStream
+from attune.telemetry import counts
 
 _ALWAYS_PASSED = ("PATH", "HOME", "USER", "TZ", "LANG", "LANGUAGE")
 _PER_PROCESS = ("open_files", "file_size")
 
 
 class Host:
+    kind = "host"
+
     def __init__(self, directory: Path, kit: Kit, settings: Settings, user: Account | None, python: str) -> None:
         """`directory` is that of the worker's life. With a `user`, actions run as that, and their keepers do not."""
         self.limits = settings.limits
@@ -177,7 +180,10 @@ class Host:
             launcher, keeper = self._launcher(interpreter, launch.keep_processes), None
             try:
                 keeper = launcher.acquire(kind)
-                return launcher, keeper, keeper.start(order, descriptors)
+                waiting = keeper.start(order, descriptors)
+                counts.launches[launch.runtime, "reused" if launcher.has_launched else "new"] += 1
+                launcher.has_launched = True
+                return launcher, keeper, waiting
             except ConnectionError:
                 if keeper is not None:
                     keeper.close()

@@ -60,6 +60,8 @@ class PythonCall:
 
 @dataclass(slots=True, kw_only=True)
 class Launch:
+    runtime: str
+    """For the metrics."""
     program: Command | PythonCall
     parameters: dict[str, Any]
     env: dict[str, str]

@@ -96,7 +96,7 @@ class Launcher:
             )
         self._idle: dict[bytes, list[Keeper]] = {wire.FORKING: [], wire.SPAWNING: []}
         self._loop = asyncio.get_running_loop()
-        self.closed = False
+        self.closed = self.has_launched = False
         self.started: asyncio.Future[str | None] = self._loop.create_future()
         """Gives why it could not, or None."""
         self._scratch = scratch

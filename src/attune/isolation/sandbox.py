@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from attune.guest import wire
 from attune.isolation import entering
@@ -13,7 +14,7 @@ from attune.isolation.accounts import NOBODY, Account
 from attune.isolation.channel import Channel
 from attune.isolation.host import Host
 from attune.isolation.launch import Command, Ending, Interpreter, Launch, Output, PythonCall, StartError
-from attune.model.confinement import Mount, lies_in
+from attune.model.confinement import SANDBOX, Mount, lies_in
 from attune.model.limits import Limits
 
 # Neither /run nor /var, where the sockets of the machine's services are.
@@ -112,6 +113,7 @@ class Bubblewrap:
 class Sandbox:
     """That of one execution."""
 
+    kind: ClassVar[str] = SANDBOX
     host: Host
     bubblewrap: Bubblewrap
     network: bool

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from attune.links.grants import grant
 from attune.model.action import Action, Pack
 from attune.model.caller import Environment
+from attune.model.clock import milliseconds_between
 from attune.model.errors import DamageError, RefusedError
 from attune.model.retry import Retry
 from attune.model.secret import Grant
@@ -20,7 +21,7 @@ from attune.secrets import action_tokens
 from attune.service.lookups import Lookups
 from attune.service.vault import Vault
 from attune.store import datastore, packs, secrets
-from attune.store.transaction import write_of
+from attune.store.transaction import moment, write_of
 
 _MOST_GRANTS_KEPT = 64
 
@@ -37,7 +38,8 @@ class Assignments:
     def of(self, connection: Connection, rows: list[tuple[Any, ...]]) -> list[Assignment]:
         """Within the commit that starts them. One whose secrets are out of reach is given a `refusal`."""
         grants: dict[str, Grant] = {}
-        return [self._assignment(connection, row, grants) for row in rows]
+        now = moment(connection)
+        return [self._assignment(connection, row, grants, now) for row in rows]
 
     def announce(self, connection: Connection, started: list[Assignment], worker: str) -> None:
         """For the broker, if this process has one."""
@@ -47,9 +49,11 @@ class Assignments:
                 {"execution_id": each.id, "uuid": each.uuid, "action": each.action.ref} | common for each in started
             ]
 
-    def _assignment(self, connection: Connection, row: tuple[Any, ...], grants: dict[str, Grant]) -> Assignment:
-        number, uuid, user, digest, parameters, context, request, given, retry, limit, token_key, *stored = row
-        definition, pack, config, *sealed = stored
+    def _assignment(
+        self, connection: Connection, row: tuple[Any, ...], grants: dict[str, Grant], now: str
+    ) -> Assignment:
+        number, uuid, user, digest, parameters, context, request, given, retry, limit, invoked, *stored = row
+        token_key, definition, pack, config, *sealed = stored
         action, terms = packs.action_from(definition), json.loads(request)
         # No other worker's work can take the place of one whose limit is its own worker's.
         has_rivals = limit and not action.concurrency.get("per_worker")
@@ -67,6 +71,9 @@ class Assignments:
             working_dir=action.working_dir or json.loads(given).get("working_dir"),
             access={"ATTUNE_TOKEN": action_tokens.token_for(token_key, number)},
             token_part=action_tokens.shared_part(token_key),
+            waited_ms=milliseconds_between(invoked, now),
+            trace=terms.get("trace", False),
+            traceparent=terms.get("traceparent"),
             fenced=bool(has_rivals or (retry and "abandoned" in Retry(**json.loads(retry)).when)),
         )
         try:

@@ -16,6 +16,7 @@ from attune.model.errors import NameTakenError, RefusedError, StorageError, Unau
 from attune.model.execution import Report
 from attune.model.loops import say_outage
 from attune.model.worker import Assignment, Registration
+from attune.telemetry import counts
 
 _LONGEST_POLL_SECONDS = 25
 _BULK_SECONDS = 60
@@ -38,6 +39,7 @@ class RemoteLink:
         """What the worker has been given, until its outcome is stored, and whether it has been told to stop."""
         self._stops = bus.Bell()
         self._taking = True
+        self._is_cut_off = False
 
     def for_life(self, life: str) -> "RemoteLink":
         """To speak for a life of this worker's that has ended."""
@@ -135,7 +137,10 @@ class RemoteLink:
             # At the start it is a mistake in the settings. Later it may be a certificate that is about to be renewed.
             if self._begin is None and "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise RefusedError(out_of_reach(self._http.base_url, error)) from None
+            self._is_cut_off = True
             raise UnreachableError(out_of_reach(self._http.base_url, error)) from None
+        counts.reconnects["server",] += self._is_cut_off
+        self._is_cut_off = False
         if reply.is_success:
             return reply.content
         failure = error_in(reply)

@@ -36,6 +36,14 @@ class Environment:
     name: str
 
 
+@dataclass(frozen=True, repr=False)
+class Owner:
+    """Whoever can read the home. Their token is not in the database, and is for every environment."""
+
+    user: str
+    token: str
+
+
 @dataclass(frozen=True)
 class Caller:
     user: str
@@ -50,6 +58,8 @@ class Caller:
     """The running execution that is calling. It has to do only with itself and its children."""
     depth: int = 0
     """How many executions lie between it and a person."""
+    traceparent: str | None = None
+    """The trace that its request is part of."""
 
     @cached_property
     def allowed(self) -> str | None:

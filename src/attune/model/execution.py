@@ -13,6 +13,7 @@ ErrorKind = Literal["setup", "execution", "timeout", "io", "database"]
 STDOUT = "stdout.log"
 STDERR = "stderr.log"
 RESULT = "result.json"
+TRACE = "trace.json"
 LATE_OUTCOME = "late-outcome.json"
 SEGMENT_SIZE = 1 << 20
 LARGEST_PAGE = 1000

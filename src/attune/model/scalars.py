@@ -27,7 +27,7 @@ def typed(value: Any, schema: Any, depth: int = 64) -> Any:
     if isinstance(value, list):
         return [typed(item, item_schema(schema, index), depth) for index, item in enumerate(value)]
     if isinstance(value, Unquoted):
-        if value in _YAML_BOOLEANS and not _declared_types(schema):
+        if value in _YAML_BOOLEANS and not declared_types(schema):
             return _YAML_BOOLEANS[value]
         return from_text(str(value), schema, depth)
     return value
@@ -39,7 +39,7 @@ def as_yaml_1_1(value: Any, schema: Any) -> Any:
         return {key: as_yaml_1_1(item, property_schema(schema, key)) for key, item in value.items()}
     if isinstance(value, list):
         return [as_yaml_1_1(item, item_schema(schema, index)) for index, item in enumerate(value)]
-    if isinstance(value, Unquoted) and "string" not in _declared_types(schema):
+    if isinstance(value, Unquoted) and "string" not in declared_types(schema):
         if value.lower() in ("yes", "no", "on", "off"):
             return _BOOLEANS[value.lower()]
         if re.fullmatch("0[0-7]{1,20}", value):
@@ -48,7 +48,7 @@ def as_yaml_1_1(value: Any, schema: Any) -> Any:
 
 
 def from_text(text: str, schema: Any, depth: int) -> Any:
-    types = _declared_types(schema)
+    types = declared_types(schema)
     if not types or "string" in types:
         value = _lossless_json(text, depth) if types - {"string", "null"} or not types else text
         return value if not types or _type_names(value) & (types - {"null"}) else text
@@ -101,7 +101,7 @@ def item_schema(schema: Any, index: int) -> Any:
     return {"anyOf": found}
 
 
-def _declared_types(schema: Any) -> set[str]:
+def declared_types(schema: Any) -> set[str]:
     types: set[str] = set()
     for branch in branches(schema):
         if declared := branch.get("type"):

@@ -86,6 +86,16 @@ class Checker:
         problems = unknown or [self._describe(error, concealed) for error in errors]
         return problems[:_MOST_PROBLEMS]
 
+    def problems_by_name(self, values: dict[str, Any]) -> dict[str, str]:
+        """The first of each name at the top that has one."""
+        found: dict[str, str] = {}
+        for error, _ in zip(self._validator.iter_errors(values), range(1000), strict=False):
+            if name := next(iter(error.instance_path), None) or getattr(error.kind, "property", None):
+                found.setdefault(
+                    str(name), next(iter(self._unknown_names(error, ())), None) or self._describe(error, ())
+                )
+        return found
+
     def _unknown_names(self, error: jsonschema_rs.ValidationError, concealed: Sequence[Path]) -> list[str]:
         path = list(error.instance_path)
         if error.schema_path[-1:] != ["additionalProperties"] or not isinstance(error.instance, dict):

@@ -68,6 +68,11 @@ class Assignment:
     """What its token shares with the others on this worker. To mask that is enough, and costs far less."""
     largest_file: int | None = None
     """What the store takes, if the worker's own settings cannot say."""
+    waited_ms: float = 0
+    """Since it was asked for."""
+    trace: bool = False
+    """Whether it is to get a `trace.json`."""
+    traceparent: str | None = None
 
 
 def fenced_off(worker: str) -> str:

@@ -73,6 +73,7 @@ class ProcessRuntime(ABC):
         else:
             program, variables = self._program(context, script), self._variables(context)
         return Launch(
+            runtime=context.runner,
             program=program,
             parameters=context.parameters,
             env={

@@ -5,7 +5,7 @@ from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -32,6 +32,14 @@ def _core() -> tuple[WholePack, bytes]:
     return read_pack(folder.gather(Path(packs.__file__).with_name(CORE), Limits()), CORE, Limits())
 
 
+class Summary(NamedTuple):
+    ref: str
+    runner_type: str
+    description: str
+    unavailable: str | None
+    searched: str
+
+
 class Catalog:
     def __init__(self, database: Database, configs: Configs, limits: Limits) -> None:
         self._database = database
@@ -40,6 +48,7 @@ class Catalog:
         # One by one, so that a pack with thousands of actions costs no more to run from than a small one.
         self._found: dict[tuple[int, str, str], tuple[PackVersion, Action]] = {}
         self._stored: set[tuple[int, str]] = set()
+        self._summarised: dict[tuple[int, str], tuple[str, list[Summary]]] = {}
 
     async def install(self, caller: Caller, data: bytes, origin: str) -> dict[str, Any]:
         version, normalised = await self._read(data, origin, manifest_required=True)
@@ -127,6 +136,37 @@ class Catalog:
             found = await self._database.read(stored.actions, caller.environment.id, version.digest)
             described += [describe_action(version, each) for each in found.values() if caller.allows(each.ref)]
         return described
+
+    async def search(self, caller: Caller, words: str, pack: str | None) -> list[Summary]:
+        """Those that have every word in their ref or description. The more that the ref has, the sooner they come."""
+        wanted, found = words.casefold().split(), []
+        for ref in [(await self.pack(caller, pack))["ref"]] if pack else await self._refs_of_packs(caller):
+            found += [
+                each
+                for each in await self._summaries(caller, ref)
+                if all(word in each.searched for word in wanted) and caller.allows(each.ref)
+            ]
+        return sorted(found, key=lambda each: -sum(word in each.ref.casefold() for word in wanted))
+
+    async def _summaries(self, caller: Caller, pack: str) -> list[Summary]:
+        """To read thousands of definitions again for each letter that is typed would take too long."""
+        digest, key = await self._digest(caller, pack) or "", (caller.environment.id, pack)
+        if self._summarised.get(key, ("",))[0] != digest:
+            actions = (await self._database.read(stored.actions, caller.environment.id, digest)).values()
+            self._summarised[key] = (
+                digest,
+                [
+                    Summary(
+                        each.ref,
+                        each.runner_type,
+                        each.description,
+                        each.unavailable,
+                        f"{each.ref} {each.description}".casefold(),
+                    )
+                    for each in actions
+                ],
+            )
+        return self._summarised.get(key, ("", []))[1]
 
     async def find(self, caller: Caller, ref: str, digest: str | None = None) -> tuple[PackVersion, Action]:
         """In the installed pack, or in the version with that digest."""

@@ -2,7 +2,8 @@
 
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +27,7 @@ from attune.service.vault import Vault
 from attune.store import executions, transitions
 from attune.store.database import Database
 from attune.store.executions import Found
+from attune.telemetry import tracing
 
 TICK_SECONDS = 5
 """How often those who wait look at the database although no bell rang."""
@@ -59,23 +61,28 @@ class Executions:
         self._settings = settings
 
     async def submit(self, caller: Caller, request: Any, wait: float = 0) -> str:
-        return await self._start(caller, self._row(await self.prepare(caller, request)), wait)
+        with submitting(caller) as caller:
+            stored = await self._store(caller, self._row(await self.prepare(caller, request)), wait)
+        return await self._answer(caller, stored, wait)
 
     async def submit_batch(self, caller: Caller, requests: Sequence[Any]) -> list[str]:
         """All of them, or none."""
         self._settings.limits.check("batch", len(requests), "The number of requests")
         rows = []
         submissions: dict[Any, Submission] = {}
-        for index, request in enumerate(requests):
-            try:
-                rows.append(self._row(await self.prepare(caller, request, submissions)))
-            except RefusedError as refusal:
-                raise type(refusal)(f"items[{index}]: {refusal}", refusal.status) from None
-        return await self._accept(caller, rows) if rows else []
+        with submitting(caller) as caller:
+            for index, request in enumerate(requests):
+                try:
+                    rows.append(self._row(await self.prepare(caller, request, submissions)))
+                except RefusedError as refusal:
+                    raise type(refusal)(f"items[{index}]: {refusal}", refusal.status) from None
+            return await self._accept(caller, rows) if rows else []
 
     async def rerun(self, caller: Caller, key: str, wait: float = 0) -> str:
-        number, prepared = await self.prepare_again(caller, key)
-        return await self._start(caller, self._row(prepared) | {"rerun_of": number}, wait)
+        with submitting(caller) as caller:
+            number, prepared = await self.prepare_again(caller, key)
+            stored = await self._store(caller, self._row(prepared) | {"rerun_of": number}, wait)
+        return await self._answer(caller, stored, wait)
 
     async def prepare_again(self, caller: Caller, key: str, **changes: Any) -> tuple[int, Prepared]:
         """What the caller left to the action's defaults is left to them again."""
@@ -129,10 +136,13 @@ class Executions:
             lambda connection: self._vault.with_data_keys(connection, query(connection, caller.environment.id, *terms))
         )
 
-    async def _start(self, caller: Caller, row: dict[str, Any], wait: float) -> str:
-        if not wait:
-            return (await self._accept(caller, [row]))[0]
-        (admitted,) = await self._insert([row])
+    async def _store(self, caller: Caller, row: dict[str, Any], wait: float) -> Admitted | str:
+        """Gives its record, unless that is to be waited for."""
+        return (await (self._insert([row]) if wait else self._accept(caller, [row])))[0]
+
+    async def _answer(self, caller: Caller, admitted: Admitted | str, wait: float) -> str:
+        if isinstance(admitted, str):
+            return admitted
         began = time.monotonic()
         if admitted.is_fresh:
             # To look at once would only slow it down. If it was so quick that its bell has rung, little is lost.
@@ -189,6 +199,23 @@ class Executions:
             or records.render(row | {"id": each.id, "status": "pending"}, caller.environment, [], fleet)
             for row, each in zip(rows, admitted, strict=True)
         ]
+
+
+@contextmanager
+def submitting(caller: Caller) -> Iterator[Caller]:
+    """If tracing is on, this is a span, and what the caller that it gives submits lies below that."""
+    if not tracing.is_on():
+        yield caller
+        return
+    about = {"attune.user": caller.user, "attune.environment": caller.environment.name}
+    span, failure = tracing.Span("submit", caller.traceparent, time.time_ns(), about, "SERVER"), None
+    try:
+        yield replace(caller, traceparent=span.traceparent)
+    except Exception as error:
+        failure = type(error).__name__
+        raise
+    finally:
+        span.end(time.time_ns(), failure=failure)
 
 
 def parse_key(key: str) -> int | str:

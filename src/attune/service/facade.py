@@ -18,6 +18,8 @@ from attune.service.reports import Reports
 from attune.service.retention import Retention
 from attune.service.rotation import Rotation
 from attune.service.secrets import Secrets
+from attune.service.sessions import Sessions
+from attune.service.statistics import Statistics
 from attune.service.tokens import Tokens
 from attune.service.vault import Vault
 from attune.service.workers import Workers
@@ -34,6 +36,8 @@ class Service:
         configs, outside = Configs(self.vault), Outside(database, settings.artifacts.store)
         self.environments = Environments(database)
         self.tokens = Tokens(database, self.environments)
+        self.sessions = Sessions(database, self.tokens, self.environments)
+        self.statistics = Statistics(database)
         self.catalog = Catalog(database, configs, settings.limits)
         self.datastore = Datastore(database, self.vault, settings.limits)
         self.lookups = Lookups(configs, self.datastore, settings.limits)

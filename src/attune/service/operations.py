@@ -19,7 +19,7 @@ from attune.model.placement import labels_text
 from attune.model.schema import Checker, closed
 from attune.service import records
 from attune.service.admission import Admission
-from attune.service.executions import TICK_SECONDS, Executions, Prepared
+from attune.service.executions import TICK_SECONDS, Executions, Prepared, submitting
 from attune.service.submission import REQUEST
 from attune.service.vault import Vault
 from attune.store import executions, lease, operations, transitions, workers
@@ -55,15 +55,19 @@ class Operations:
             raise RefusedError(
                 "An operation runs on every worker that has its labels, so it takes no `on` or `prefer`."
             )
-        prepared = await self._executions.prepare(caller, request)
-        return await self.get(caller, await self._database.write(self._create, caller, prepared, terms), wait)
+        with submitting(caller) as caller:
+            prepared = await self._executions.prepare(caller, request)
+            key = await self._database.write(self._create, caller, prepared, terms)
+        return await self.get(caller, key, wait)
 
     async def rerun(self, caller: Caller, key: str, wait: float = 0) -> str:
         """On the workers that match now."""
         earlier, found = await self._database.read(self._read, caller, key)
-        _, prepared = await self._executions.prepare_again(caller, str(found.rows[0].id), on=None)
         terms = {name: getattr(earlier, name) for name in _TERMS}
-        return await self.get(caller, await self._database.write(self._create, caller, prepared, terms), wait)
+        with submitting(caller) as caller:
+            _, prepared = await self._executions.prepare_again(caller, str(found.rows[0].id), on=None)
+            key = await self._database.write(self._create, caller, prepared, terms)
+        return await self.get(caller, key, wait)
 
     async def get(self, caller: Caller, key: str, wait: float = 0) -> str:
         """With `wait`, answers as soon as all of it has finished, or as it stands after that many seconds."""

@@ -15,7 +15,7 @@ from attune.model.errors import size_text
 from attune.model.limits import MIB
 from attune.service.artifacts import remove_files
 from attune.service.outside import Outside
-from attune.store import executions, files, history, operations, workers
+from attune.store import executions, files, history, operations, tally, workers
 from attune.store.database import Database
 from attune.store.tables import AnyRow
 
@@ -36,6 +36,7 @@ class Retention:
         until, records, stripped = time.monotonic() + seconds, 0, set[int]()
 
         environments = await self.sweep_dependencies()
+        await self._database.write(tally.coarsen, time.time())
 
         def done(more: bool) -> dict[str, Any]:
             return {

@@ -41,6 +41,7 @@ REQUEST = closed(
         "retries": RETRIES | {"type": ["integer", "null"]},
         "idempotency_key": _NAME,
         "keep_processes": {"type": ["boolean", "null"]},
+        "trace": {"type": ["boolean", "null"], "description": "Attaches trace.json, with the time of each step."},
         "working_dir": {"type": ["string", "null"], "pattern": "^/[^\\x00]*$"},
         "pack_digest": {
             "type": ["string", "null"],
@@ -53,7 +54,7 @@ REQUEST = closed(
 # Which of the parameters are secret is not known yet.
 _REQUEST = Checker(REQUEST | {"allOf": [{"properties": {"parameters": {"secret": True}}}]}, "field")
 _GIVEN = (
-    *("timeout", "keep_processes", "working_dir", "pack_digest"),
+    *("timeout", "keep_processes", "working_dir", "pack_digest", "trace"),
     *("start_within", "on", "labels", "prefer", "priority", "retries"),
 )
 # It is a key of an index, and PostgreSQL takes none that is much longer.
@@ -169,6 +170,8 @@ class Submission:
             "prefer": given.get("prefer"),
             "priority": int(given.get("priority", 0)),
             "retries": int(given.get("retries", action.retry.get("retries", 0))),
+            "trace": given.get("trace"),
+            "traceparent": self._caller.traceparent,
         }
         return {name: value for name, value in terms.items() if value}
 

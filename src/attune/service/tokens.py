@@ -3,7 +3,6 @@
 import hmac
 import json
 import os
-from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
 
@@ -11,8 +10,8 @@ from sqlalchemy import Connection
 
 from attune.model import jsontext
 from attune.model.caller import GRANTS, ROLES, Caller
-from attune.model.clock import now, timestamp
-from attune.model.errors import NotFoundError, RefusedError, UnauthorisedError, shorten
+from attune.model.clock import now, time_from, timestamp
+from attune.model.errors import NotFoundError, RefusedError, UnauthorisedError
 from attune.model.schema import Checker, closed
 from attune.secrets import action_tokens
 from attune.service.environments import Environments
@@ -61,7 +60,7 @@ class Tokens:
             raise RefusedError("Whoever installs packs decides what every action does, so that cannot be confined.")
         token, terms = f"attune_{os.urandom(24).hex()}", {"role": role, "expires": _expiry(request.get("expires"))}
         columns = terms | {"allow": jsontext.dump(allow), "grants": jsontext.dump(grants), "user": request["user"]}
-        columns |= {"environment_id": caller.environment.id, "hash": _hash(token), "created_by": caller.user}
+        columns |= {"environment_id": caller.environment.id, "hash": hash_of(token), "created_by": caller.user}
 
         def add(connection: Connection) -> AnyRow:
             row = tokens.add(connection, columns | {"created": timestamp(now())})
@@ -84,8 +83,8 @@ class Tokens:
 
         return _shown(await self._database.write(remove), caller)
 
-    async def caller_of(self, token: str) -> Caller:
-        stored = _living(await self._database.glance(tokens.with_hash, _hash(token)))
+    async def caller_with_hash(self, hashed: str) -> Caller:
+        stored = _living(await self._database.glance(tokens.with_hash, hashed))
         environment = await self._environments.numbered(stored.environment_id)
         allow, grants = tuple(json.loads(stored.allow)), tuple(json.loads(stored.grants))
         return Caller(stored.user, environment, stored.role, allow, grants, stored.id)
@@ -112,9 +111,9 @@ def authority_of(caller: Caller) -> str | None:
     return jsontext.dump([caller.token_id, caller.depth]) if caller.token_id or caller.depth else None
 
 
-def _hash(token: str) -> str:
+def hash_of(token: str) -> str:
     """A token is random and long, so a slow hash would add nothing."""
-    return sha256(token.encode()).hexdigest()
+    return sha256(token.encode(errors="surrogateescape")).hexdigest()
 
 
 def _living(stored: tokens.Stored | None) -> tokens.Stored:
@@ -128,12 +127,7 @@ def _living(stored: tokens.Stored | None) -> tokens.Stored:
 def _expiry(text: str | None) -> str | None:
     if text is None:
         return None
-    try:
-        moment = datetime.fromisoformat(text)
-        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise RefusedError(f"expires cannot be {shorten(text)!r}. Give a time such as 2027-06-30T12:00:00Z.") from None
-    if moment <= now():
+    if (moment := time_from(text, "expires")) <= now():
         raise RefusedError(f"The token would have expired already, at {moment:%Y-%m-%d %H:%M:%S} UTC.")
     return timestamp(moment)
 

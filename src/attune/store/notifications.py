@@ -12,6 +12,7 @@ import psycopg
 from attune.model import jsontext
 from attune.model.news import News
 from attune.model.worker import REMOTE
+from attune.telemetry import counts
 
 _SERVERS = "attune_servers"
 _LARGEST_PAYLOAD = 7999
@@ -44,10 +45,13 @@ class Notifications:
     async def listen(self, as_server: bool, incarnation: str | None, hear: Callable[[News], None]) -> None:
         """Until cancelled. Outages are for the reads and writes to report."""
         channels = [_SERVERS] * as_server + ([_channel_of(incarnation)] if incarnation else [])
+        has_connected = False
         while True:
             with suppress(psycopg.Error):
                 async with await psycopg.AsyncConnection.connect(autocommit=True, **self._options) as session:
                     await session.execute("; ".join(f"LISTEN {channel}" for channel in channels))
+                    counts.reconnects["database",] += has_connected
+                    has_connected = True
                     hear(News(everything=True))
                     await self._receive(session.pgconn, hear)
             await asyncio.sleep(_RECONNECT_SECONDS)

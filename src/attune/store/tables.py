@@ -26,7 +26,7 @@ from sqlalchemy import (
     types,
 )
 
-REVISION = "0005"
+REVISION = "0006"
 
 AnyRow = Row[*tuple[Any, ...]]
 
@@ -115,6 +115,15 @@ token = Table(
     *(_required(name) for name in ("user", "role", "allow", "grants", "created", "created_by")),
     Column("expires", Text),
     sqlite_autoincrement=True,
+)
+
+session = Table(
+    "session",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    _environment_id(),
+    *(_required(name) for name in ("token_hash", "expires")),
+    _required("is_link", Boolean),
 )
 
 audit = Table(
@@ -303,6 +312,18 @@ operation = Table(
     Column("parent", BigInteger),
     *(Column(name, Integer) for name in ("parallel", "max_failures")),
     Column("cancelled_by", Text),
+)
+
+tally = Table(
+    "tally",
+    metadata,
+    Column("environment_id", Integer, primary_key=True),
+    # The second, since 1970, at which its stretch of time begins.
+    Column("slot", BigInteger, primary_key=True),
+    *(Column(name, Text, primary_key=True) for name in ("action", "status")),
+    *(Column(name, Integer, primary_key=True) for name in ("bucket", "writer")),
+    *(_required(name, BigInteger) for name in ("count", "total_ms")),
+    sqlite_with_rowid=False,
 )
 
 # Executions that have ended or been cancelled, and whose operation or children have yet to feel it.

@@ -7,9 +7,10 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import Connection, and_, bindparam, case, func, insert, or_, select, update
 
 from attune.model import jsontext
+from attune.model.clock import milliseconds_between
 from attune.model.execution import Outcome, Report, cancelled_outcome
 from attune.model.retry import Retry
-from attune.store import files, submissions
+from attune.store import files, submissions, tally
 from attune.store.prepared import Prepared, among
 from attune.store.tables import (
     Text,
@@ -37,6 +38,7 @@ _STARTABLE = and_(c.started.is_(None), or_(c.start_by.is_(None), c.start_by > _n
 _ASSIGNED = Prepared(
     select(
         *(c.id, c.uuid, c.user, c.pack_digest, c.parameters, c.context, c.request, c.given, c.retry, c.limit_key),
+        c.invoked,
         select(incarnation.c.token_key).where(incarnation.c.id == c.holder).scalar_subquery(),
         action.c.definition.label("action"),
         pack_version.c.definition.label("pack"),
@@ -87,6 +89,10 @@ class Locked(NamedTuple):
     retried_by: int | None
     operation: str | None
     has_children: bool | None
+    environment_id: int
+    action: str
+    invoked: str
+    started: str | None
 
 
 LOCKING = select(*(c[name] for name in Locked._fields)).with_for_update()
@@ -180,12 +186,18 @@ def finish(connection: Connection, endings: Sequence[tuple[Locked, Outcome]]) ->
         for record, outcome in endings
     ]
     _FINISH.change(connection, *rows)
+    tally.add(connection, now, (_for_the_tally(*each) for each in endings))
     ids = [record.id for record, _ in endings]
     if write.announces:
         _NOTE_ENDINGS.change(connection, {"ids": str(ids)})
     _note_aftermath(connection, [record.id for record, _ in endings if record.operation or record.has_children])
     write.news.ended += ids
     write.news.queue = True
+
+
+def _for_the_tally(record: Locked, outcome: Outcome) -> tally.Ended:
+    waited = None if record.started is None else milliseconds_between(record.invoked, record.started)
+    return tally.Ended(record.environment_id, record.action, outcome.status, outcome.duration_ms, waited)
 
 
 def _note_aftermath(connection: Connection, ids: list[int]) -> None:

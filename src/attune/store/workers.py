@@ -172,5 +172,11 @@ def of_environment(connection: Connection, environment: int) -> Sequence[AnyRow]
     return connection.execute(query.where(w.environment_id == environment).order_by(w.name)).all()
 
 
+def lost_by_environment(connection: Connection) -> Sequence[tuple[int, int]]:
+    return connection.execute(
+        select(w.environment_id, func.count()).filter_by(status="lost").group_by(w.environment_id)
+    ).all()
+
+
 def all_names(connection: Connection) -> list[str]:
     return list(connection.execute(select(w.name).distinct()).scalars())

@@ -11,7 +11,7 @@ from pathlib import Path
 from attune.guest.files import write_private
 from attune.guest.removal import remove_tree
 from attune.model.errors import StorageError, UnreachableError
-from attune.model.execution import RESULT, SEGMENT_SIZE, STDERR, STDOUT, Outcome, Report, Segment
+from attune.model.execution import LATE_OUTCOME, RESULT, SEGMENT_SIZE, STDERR, STDOUT, TRACE, Outcome, Report, Segment
 from attune.model.limits import Limits
 from attune.model.loops import say_outage
 from attune.model.worker import Assignment
@@ -37,6 +37,7 @@ class ArtifactManager:
         self.stdout_log, self.stderr_log = self._logs
         self._protection = protection
         self._id, self._uuid = assignment.id, assignment.uuid
+        self._own_files = (STDOUT, STDERR, RESULT, LATE_OUTCOME, *[TRACE] * assignment.trace)
         self._folder = folder
         self._folder_made = False
         self._link = link
@@ -67,12 +68,18 @@ class ArtifactManager:
     async def attach_files(self, files_dir: str) -> str | None:
         """Returns why the execution must fail, if it must."""
         found = await asyncio.to_thread(
-            attachments.collect, files_dir, self._made_folder(), self._limits, self._protection
+            attachments.collect, files_dir, self._made_folder(), self._limits, self._protection, self._own_files
         )
         self._files = found.paths
         for note in found.notes:
             self.message(note)
         return found.error
+
+    def attach_trace(self, data: bytes) -> None:
+        try:
+            self._files[TRACE] = self._keep(TRACE, data)
+        except OSError as error:
+            self.message(f"{TRACE} could not be kept: {error}")
 
     async def finish(self, outcome: Outcome, directory: Path) -> None:
         """Stores what is left, then the outcome. A finished record therefore has all of its files.
@@ -135,14 +142,18 @@ class ArtifactManager:
             self._mark_shipped(report)
         await self._store_files()
         if outcome.result is not None:
-            path, data = f"{self._made_folder()}/{RESULT}", outcome.result.encode()
-            if key := self._protection.key:
-                sealed_files.seal(key, RESULT, BytesIO(data), len(data), path)
-            else:
-                write_private(path, data)
+            self._keep(RESULT, outcome.result.encode())
         for each in self._logs:
             if each.failure:
                 raise each.failure
+
+    def _keep(self, name: str, data: bytes) -> str:
+        path = f"{self._made_folder()}/{name}"
+        if key := self._protection.key:
+            sealed_files.seal(key, name, BytesIO(data), len(data), path)
+        else:
+            write_private(path, data)
+        return path
 
     async def _store_files(self) -> None:
         segments: list[Segment] = []

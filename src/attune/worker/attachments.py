@@ -3,17 +3,15 @@
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
 from attune.model.errors import size_text
-from attune.model.execution import LATE_OUTCOME, RESULT, SEGMENT_SIZE, STDERR, STDOUT
+from attune.model.execution import SEGMENT_SIZE
 from attune.model.limits import Limits
 from attune.secrets import sealed_files
 from attune.secrets.masking import Masker
 from attune.worker.protection import Protection
-
-_RESERVED = (STDOUT, STDERR, RESULT, LATE_OUTCOME)
 
 
 @dataclass
@@ -24,7 +22,9 @@ class Attachments:
     error: str | None = None
 
 
-def collect(files_dir: str, folder: str, limits: Limits, protection: Protection) -> Attachments:
+def collect(
+    files_dir: str, folder: str, limits: Limits, protection: Protection, reserved: Container[str]
+) -> Attachments:
     """Raises OSError, or RecursionError for a file that is a thousand folders deep."""
     found = Attachments()
     masker = protection.masker
@@ -43,7 +43,7 @@ def collect(files_dir: str, folder: str, limits: Limits, protection: Protection)
         stored = masker.text(plain := _as_text(name))
         while stored != plain and (stored in sizes or os.path.lexists(f"{folder}/{stored}")):
             stored += "*"
-        if stored.partition("/")[0] in _RESERVED:
+        if stored.partition("/")[0] in reserved:
             while stored.partition("/")[0] in taken:
                 stored = f"attached-{stored}"
             found.notes.append(f"{name} was attached as {stored}, since its name is taken.")

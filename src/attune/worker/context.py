@@ -23,7 +23,7 @@ from attune.worker.pack_cache import path_below
 def prepare(
     assignment: Assignment, pack_dir: Path, workspace: Workspace, output: Output, isolation: Isolation
 ) -> ExecutionContext:
-    action, is_enclosed = assignment.action, not isinstance(isolation, Host)
+    action, is_enclosed = assignment.action, isolation.kind != Host.kind
     working_dir = assignment.working_dir
     if working_dir and not action.working_dir and (is_enclosed or isolation.user):
         output.message(f"It is isolated, so it runs in a folder of its own, and not in {working_dir}.")

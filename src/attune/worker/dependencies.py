@@ -27,6 +27,7 @@ from attune.model.action import Action, Dependencies
 from attune.model.confinement import Mount
 from attune.runtimes.base import SetupError
 from attune.runtimes.endings import past_limit
+from attune.telemetry import counts
 from attune.worker import installers
 from attune.worker.indexes import for_another_user, installers_variables, paths_named_in
 from attune.worker.isolations import Isolations
@@ -87,12 +88,14 @@ class Environments:
             if _date_of(failure) != earlier:
                 raise SetupError(failure.read_text())
             output.message(f"Installing the dependencies of {pack} with {build.wanted['installer']}.")
-            began = time.monotonic()
+            began, runtime = time.monotonic(), "node" if build.wanted["installer"] == "npm" else "python"
             try:
                 await self._build(slot, build)
             except SetupError as error:
+                counts.builds[runtime, "failed"] += 1
                 failure.write_text(text := output.masked(f"The dependencies of {pack} could not be installed. {error}"))
                 raise SetupError(text) from None
+            counts.builds[runtime, "succeeded"] += 1
             output.message(f"Installed the dependencies of {pack} in {time.monotonic() - began:.1f} s.")
         finally:
             os.close(lock)
@@ -113,6 +116,7 @@ class Environments:
                 # It is in the service's own environment.
                 program = await asyncio.to_thread(self._host.kit.copy_of, program)
             launch = Launch(
+                runtime=wanted["installer"],
                 program=Command([program, *arguments]),
                 parameters={},
                 env=variables,

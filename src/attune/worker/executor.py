@@ -22,6 +22,7 @@ from attune.model.worker import Assignment, fenced_off, shut_down
 from attune.runtimes.base import ExecutionContext, ExecutionResult, Runtime, SetupError
 from attune.runtimes.registry import Registry
 from attune.secrets.logs import mask_in_this_task
+from attune.telemetry import counts, logs
 from attune.worker import context
 from attune.worker.artifacts import ArtifactManager
 from attune.worker.dependencies import Environments, parts_of
@@ -29,6 +30,7 @@ from attune.worker.isolations import Isolations
 from attune.worker.link import Link
 from attune.worker.pack_cache import PackCache
 from attune.worker.protection import Protection
+from attune.worker.steps import Steps
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +71,7 @@ class Executor:
             replace(settings.limits, file_size=assignment.largest_file) if assignment.largest_file else settings.limits
         )
         self._artifacts = ArtifactManager(assignment, folder, equipment.link, limits, self._protection)
+        self._steps = Steps(assignment, settings.worker.name)
         self._workspace: Workspace | None = None
         self._running: asyncio.Task[ExecutionResult] | None = None
         self._stop: Outcome | None = None
@@ -76,10 +79,29 @@ class Executor:
     async def execute(self) -> None:
         """The link has loaded the record and marked it as running; it also announces the finish."""
         mask_in_this_task(self._protection.masker)
+        logs.execution_id.set(self._assignment.id)
+        self._steps.begin("prepare")
         result = await self._run_until_stopped()
+        self._steps.begin("capture")
         outcome = await self._capture(result)
+        self._steps.begin("files")
         await self._clear_workspace(outcome)
+        self._steps.begin("store")
+        if self._assignment.trace:
+            self._artifacts.attach_trace(self._steps.as_json())
         await self._artifacts.finish(outcome, self._equipment.directory)
+        self._steps.end(outcome)
+        self._tell_of(outcome)
+
+    def _tell_of(self, outcome: Outcome) -> None:
+        action, status, took = self._assignment.action.ref, outcome.status, outcome.duration_ms or 0
+        counts.executions[counts.label_for(action), status] += 1
+        counts.durations.observe(took)
+        counts.queue_waits.observe(self._assignment.waited_ms)
+        # It holds nothing of the action's, and to mask it would cost more than the rest of the line.
+        mask_in_this_task(None)
+        facts = {"action": action, "status": status, "duration_ms": took}
+        log.info("%s: %s after %d ms.", action, status, took, extra={"facts": facts})
 
     async def _run(self) -> ExecutionResult:
         equipment, assignment = self._equipment, self._assignment
@@ -89,16 +111,21 @@ class Executor:
             self._artifacts.message(warning)
         if assignment.grant.refusal:
             raise SetupError(assignment.grant.refusal)
+        if assignment.action.image:
+            self._steps.begin("image")
         isolation = await equipment.isolations.of(assignment, self._artifacts)
+        self._steps.begin("pack")
         pack_dir = await equipment.packs.folder(assignment.pack_digest)
         if (wanted := assignment.action.dependencies) is None:
             return await self._run_in(isolation, pack_dir, None)
+        self._steps.begin("dependencies")
         async with equipment.environments.of(assignment.action, wanted, pack_dir, self._artifacts) as environment:
             return await self._run_in(isolation, pack_dir, environment)
 
     async def _run_in(self, isolation: Isolation, pack_dir: Path, environment: Path | None) -> ExecutionResult:
         equipment, assignment = self._equipment, self._assignment
         interpreter = context.interpreter_for(assignment.action, pack_dir, environment)
+        self._steps.begin("launcher")
         await isolation.warm(interpreter, assignment.keep_processes, equipment.settings.worker.build_timeout)
         if self.fence:
             await self.fence.well_ahead()
@@ -111,6 +138,10 @@ class Executor:
             prepared.env |= context.activation(assignment.action, environment, isolation.path)
             prepared.folders = [*prepared.folders, *map(Mount.in_place, parts_of(environment))]
         runtime = equipment.registry.select(prepared)
+        self._steps.begin("process")
+        if self._steps.traceparent:
+            prepared.env["TRACEPARENT"] = self._steps.traceparent
+        counts.starts[prepared.runner, isolation.kind] += 1
         return await self._execute_in_time(runtime, prepared)
 
     async def _consult_datastore(self, request: Any) -> Any:
@@ -147,7 +178,7 @@ class Executor:
         except OSError as error:
             return ExecutionResult(error=f"The worker could not run it: {error}", error_kind="io")
         except Exception as error:
-            log.exception("The runtime failed in execution %d", self._assignment.id)
+            log.exception("The runtime failed")
             return ExecutionResult(error=f"The runtime failed: {error!r}", error_kind="execution")
 
     async def _execute_in_time(self, runtime: Runtime, prepared: ExecutionContext) -> ExecutionResult:

@@ -50,7 +50,8 @@ async def deliver_all(directory: Path, send: Send) -> None:
             await _deliver(Parcel(**stored | {"outcome": Outcome(**stored["outcome"])}), send)
         except (FileNotFoundError, ValueError) as error:
             # Another process has seen to it, or the machine lost its power before it was on the disk.
-            log.warning("The outcome in %s could not be read: %s", path, error)
+            facts = {"execution_id": int(path.stem.removeprefix("outcome-"))}
+            log.warning("The outcome in %s could not be read: %s", path, error, extra={"facts": facts})
 
 
 async def _deliver(parcel: Parcel, send: Send) -> None:

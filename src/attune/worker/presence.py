@@ -26,6 +26,7 @@ class Presence:
     def __init__(self, link: Link, registration: Registration, abilities: Abilities, fence: Fence | None) -> None:
         self.is_leaving = False
         self.is_registered = False
+        self.last_beat = time.monotonic()
         self.runtimes: dict[str, str | None] = {}
         """Each with the reason why it cannot be used here, if there is one."""
         self._link = link
@@ -65,8 +66,7 @@ class Presence:
 
     async def _beat(self, sent: float, on_given_up: Callable[[], None]) -> None:
         if await self._link.heartbeat():
-            if self._fence:
-                self._fence.move(sent)
+            self._note_beat(sent)
             if self._adopt_survey() and not self.is_leaving:
                 log.info("This worker can now run: %s.", ", ".join(self._registration.runtimes))
                 await patiently("Registering", self._register)
@@ -102,6 +102,10 @@ class Presence:
         sent = time.monotonic()
         await self._link.register(self._registration)
         self.is_registered = True
+        self._note_beat(sent)
+
+    def _note_beat(self, sent: float) -> None:
+        self.last_beat = sent
         if self._fence:
             self._fence.move(sent)
 

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import NamedTuple
 
 from attune.config import Settings
 from attune.isolation.containers.yard import Yard
@@ -34,6 +36,12 @@ log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 5
 _TIDYING_SECONDS = 300
 _GIVEN_UP = Outcome(stopped="abandoned", error="Its worker had been given up as lost.")
+
+
+class Vitals(NamedTuple):
+    slots: int
+    busy: int
+    heartbeat_age: float
 
 
 class Worker:
@@ -68,6 +76,10 @@ class Worker:
                 yield presence.runtimes
                 presence.is_leaving = True
                 await self._drain()
+
+    def vitals(self) -> Vitals:
+        age = time.monotonic() - self._presence.last_beat if self._presence else 0
+        return Vitals(self._settings.worker.max_concurrent_tasks, len(self._executors), age)
 
     def stop_all(self) -> None:
         self._stop_each(Outcome(stopped="abandoned", error=shut_down(self._settings.worker.name)))

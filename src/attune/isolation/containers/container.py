@@ -10,7 +10,7 @@ import os
 from collections.abc import Awaitable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from attune.isolation import entering
 from attune.isolation.accounts import Account
@@ -23,7 +23,7 @@ from attune.isolation.containers.yard import Yard
 from attune.isolation.host import Host
 from attune.isolation.kit import Kit
 from attune.isolation.launch import Command, Ending, Interpreter, Launch, Output, PythonCall, StartError
-from attune.model.confinement import Mount, ResourceLimits
+from attune.model.confinement import CONTAINER, Mount, ResourceLimits
 from attune.model.limits import Limits
 
 T = TypeVar("T")
@@ -37,6 +37,7 @@ _CONTROLLERS = {"memory": "MemoryLimit", "processes": "PidsLimit"}
 
 @dataclass(frozen=True)
 class Container:
+    kind: ClassVar[str] = CONTAINER
     host: Host
     yard: Yard
     name: str

@@ -14,6 +14,7 @@ from typing import Any
 
 from attune.isolation.containers.engine import Engine, EngineError
 from attune.isolation.launch import Output, StartError
+from attune.telemetry import counts
 
 log = logging.getLogger(__name__)
 
@@ -83,6 +84,7 @@ class Images:
             ) from None
         except EngineError as error:
             raise StartError(f"The image {name} could not be pulled: {error}") from None
+        counts.pulls["succeeded",] += 1
         if before is None or before["Id"] != image["Id"]:
             self._stamps.mkdir(exist_ok=True)
             self._stamp(image).write_text(str(image["Size"]))
@@ -98,9 +100,8 @@ class Images:
         return image
 
     def _forget(self, key: tuple[str, Login | None]) -> None:
-        if not (pull := self._pulls.pop(key)).cancelled():
-            # All who waited for its failure may have left.
-            pull.exception()
+        if not (pull := self._pulls.pop(key)).cancelled() and pull.exception():
+            counts.pulls["failed",] += 1
 
     def _stamp(self, image: Image) -> Path:
         return self._stamps / str(image["Id"]).removeprefix("sha256:")

@@ -1,0 +1,53 @@
+import json
+from typing import Annotated
+
+from fastapi import Query, Response
+
+from attune.api.plumbing import Access
+from attune.console import run_form
+from attune.console.executions import shown
+from attune.console.pages import go_to, link, page, page_router
+from attune.console.visits import Form, Operator, Viewer, posted
+from attune.model.action import Action
+from attune.model.errors import RefusedError
+from attune.service.submission import REQUEST
+
+router = page_router()
+_PAGE = 50
+
+
+@router.get("/actions")
+async def search(access: Viewer, q: str = "", pack: str = "", start: Annotated[int, Query(ge=0)] = 0) -> Response:
+    found = await access.service.catalog.search(access.caller, q, pack or None)
+    values = {"actions": found[start : start + _PAGE], "total": len(found), "start": start, "step": _PAGE}
+    return await page(access, "actions", q=q, pack=pack, **values)
+
+
+@router.get("/actions/{ref}")
+async def show(access: Viewer, ref: str) -> Response:
+    return await _form(access, (await access.service.catalog.find(access.caller, ref))[1], {}, {})
+
+
+@router.post("/actions/{ref}")
+async def run(access: Operator, ref: str) -> Response:
+    service, form = access.service, posted(access)
+    _, action = await service.catalog.find(access.caller, ref)
+    request, errors = run_form.request_from(form, action, service.limits)
+    if errors:
+        return await _form(access, action, form, run_form.errors_in(request, action, REQUEST) | errors)
+    try:
+        if "everywhere" in form:
+            operation = json.loads(await service.operations.start(access.caller, dict(request)))
+            return go_to(link("/operations", operation["uuid"]))
+        return shown(await service.executions.submit(access.caller, request))
+    except RefusedError as refusal:
+        return await _form(access, action, form, run_form.errors_in(request, action, REQUEST) or {"": str(refusal)})
+
+
+async def _form(access: Access, action: Action, form: Form, errors: dict[str, str]) -> Response:
+    fields = run_form.fields_of(action)
+    hidden = {field.key for field in fields if field.secret}
+    typed = {key: text for key, text in form.items() if key not in hidden}
+    takes_others = action.parameters.get("additionalProperties") is not False
+    values = {"action": action, "fields": fields, "typed": typed, "errors": errors, "takes_others": takes_others}
+    return await page(access, "action", 422 if errors else 200, **values)

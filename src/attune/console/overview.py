@@ -1,0 +1,39 @@
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+
+from fastapi import Response
+
+from attune.console.pages import page, page_router
+from attune.console.visits import Viewer
+from attune.model.clock import timestamp
+from attune.model.errors import RefusedError, nearest, shorten
+from attune.service.statistics import PERIODS
+
+router = page_router()
+# From the bottom of a bar up, so that what went wrong can be compared along the axis.
+_ENDINGS = ("failed", "timeout", "abandoned", "cancelled", "succeeded")
+
+
+@router.get("/")
+async def overview(access: Viewer, period: str = "24h") -> Response:
+    if period not in PERIODS:
+        raise RefusedError(f"There is no period {shorten(period)!r}.{nearest(period, PERIODS)}")
+    activity, steps = await access.service.statistics.overview(access.caller, PERIODS[period])
+    tallest = max(counts.total() for counts in steps.values())
+    bars = [_bar(start, PERIODS[period].seconds, counts, tallest) for start, counts in steps.items()]
+    totals = sum(steps.values(), Counter[str]())
+    values = {"activity": activity, "bars": bars, "tallest": tallest, "totals": totals, "endings": _ENDINGS}
+    return await page(access, "overview", period=period, periods=PERIODS, **values)
+
+
+def _bar(start: int, seconds: int, counts: Counter[str], tallest: int) -> dict[str, Any]:
+    """Its parts are in percent of the chart's height, from the top."""
+    parts, top = [], 100.0
+    for status in filter(counts.__getitem__, _ENDINGS):
+        # One failure among thousands must still be seen.
+        height = min(max(100 * counts[status] / tallest, 1), top)
+        parts.append({"status": status, "top": round(top := top - height, 2), "height": round(height, 2)})
+    since, until = (timestamp(datetime.fromtimestamp(each, UTC)) for each in (start, start + seconds))
+    summary = ", ".join(f"{counts[status]:,} {status}" for status in reversed(_ENDINGS) if counts[status])
+    return {"since": since, "until": until, "parts": parts, "summary": summary}

@@ -1,0 +1,134 @@
+"""Renders pages. Whatever a user or an action wrote is shown as text."""
+
+import json
+import re
+from collections.abc import Callable, Coroutine
+from functools import cache
+from http import HTTPStatus
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode
+
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from fastapi.routing import APIRoute
+
+from attune.api.plumbing import Access, refusal_of
+from attune.console.visits import csrf_token
+from attune.model import jsontext
+from attune.model.caller import Right
+from attune.model.clock import duration_text, milliseconds_between
+from attune.model.confinement import amount_text
+from attune.model.errors import AttuneError, UnauthorisedError, shorten, size_text
+
+if TYPE_CHECKING:
+    import jinja2
+    from markupsafe import Markup
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
+    " connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+# Control characters, and those that turn the direction of the text after them.
+_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class _PageRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def answer(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except UnauthorisedError:
+                wanted = f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
+                return go_to("/sign-in", next=None if wanted == "/" else wanted)
+            except RequestValidationError as error:
+                return await _problem(request, refusal_of(error))
+            except AttuneError as error:
+                return await _problem(request, error)
+
+        return answer
+
+
+def page_router() -> APIRouter:
+    """Its refusals are pages."""
+    return APIRouter(route_class=_PageRoute)
+
+
+async def page(access: Access, template: str, status: int = 200, /, **values: Any) -> Response:
+    environments = await access.service.environments.listed(access.caller) if status < 500 else []
+    session = {"visitor": access.caller, "csrf": csrf_token(access.token), "environments": environments}
+    rights = {"may_run": access.caller.has(Right.RUN), "is_admin": access.caller.has(Right.ADMINISTER)}
+    return render(access.request, template, status, **session, **rights, **values)
+
+
+def render(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
+    text = _templates().get_template(f"{template}.html").render({"visitor": None, "path": request.url.path} | values)
+    return Response(text.encode(errors="backslashreplace"), status, _HEADERS, "text/html; charset=utf-8")
+
+
+def go_to(path: str, **query: Any) -> Response:
+    return RedirectResponse(link(path, **query), HTTPStatus.SEE_OTHER, _HEADERS)
+
+
+def link(path: str, *steps: object, **query: Any) -> str:
+    """Each step stays one, and what is empty is left out of the query."""
+    given = {name: value for name, value in query.items() if value not in (None, "", [])}
+    path += "".join(f"/{quote(str(step), safe='', errors='backslashreplace')}" for step in steps)
+    return f"{path}?{urlencode(given, doseq=True)}" if given else path
+
+
+async def _problem(request: Request, error: AttuneError) -> Response:
+    values = {"title": error.as_problem()["title"], "detail": str(error)}
+    if access := getattr(request.state, "access", None):
+        return await page(access, "problem", error.status, **values)
+    return render(request, "problem", error.status, **values)
+
+
+def _visible(value: Any) -> Any:
+    """What a terminal would obey, or a browser hide, is spelt out."""
+    if type(value) is not str:
+        return "" if value is None else value
+    return _UNSEEN.sub(lambda found: found[0].encode("unicode_escape").decode(), value.replace("\r\n", "\n"))
+
+
+def _brief(value: Any, length: int = 120) -> str:
+    return shorten(jsontext.as_text(value), length)
+
+
+def _prose(text: str) -> "Markup":
+    """One of our messages, with its `commands` as code."""
+    from markupsafe import Markup
+
+    parts = _visible(text).split("`")
+    return Markup("").join(Markup("<code>%s</code>") % part if index % 2 else part for index, part in enumerate(parts))
+
+
+@cache
+def _templates() -> "jinja2.Environment":
+    # A server that nobody looks at does without it.
+    import jinja2
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("attune.console"),
+        autoescape=True,
+        finalize=_visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals |= {"link": link, "between": milliseconds_between, "amount": amount_text}
+    templates.filters |= {
+        "duration": lambda milliseconds: duration_text(milliseconds and round(milliseconds)),
+        "size": size_text,
+        "prose": _prose,
+        "number": "{:,}".format,
+        "brief": _brief,
+        "readable": lambda value: value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False),
+    }
+    return templates

@@ -1,0 +1,142 @@
+// Shows the end of an execution's logs as they grow. Of a terminal's escapes it obeys only colours, and spells out the rest.
+const ESCAPES = /\x1b\[([0-9;]{0,64})m|\x1b\[[012]?K/g;
+const UNFINISHED_ESCAPE = /\x1b(\[[0-9;]{0,64})?$|\r$/;
+const UNSEEN = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+const STYLES = { 1: "bold", 2: "faint", 3: "italic", 4: "underline" };
+// A browser lays out this many coloured pieces without a pause that is felt.
+const MOST_PIECES = 8000;
+
+const spelt = (character) => {
+  const code = character.charCodeAt(0);
+  return code < 256 ? `\\x${code.toString(16).padStart(2, "0")}` : `\\u${code.toString(16)}`;
+};
+
+// Of 256 colours or of millions, the nearest of the eight that each theme keeps readable.
+function extendedColour(codes) {
+  const [kind, first] = codes.splice(0, 2);
+  if (kind === 5 && first < 16) return first % 8;
+  const cube = first - 16;
+  const levels = kind === 2 ? [first, ...codes.splice(0, 2)] : first < 232 ? [Math.floor(cube / 36), Math.floor(cube / 6) % 6, cube % 6] : [];
+  const middle = (Math.max(...levels) + Math.min(...levels)) / 2;
+  return levels.reduce((colour, level, index) => colour | ((level > middle) << index), 0) || 7;
+}
+
+function restyled(style, codes) {
+  while (codes.length) {
+    const code = codes.shift();
+    if (code === 0) style = {};
+    else if (STYLES[code]) style[STYLES[code]] = STYLES[code];
+    else if (code === 22) style.bold = style.faint = "";
+    else if (code === 23 || code === 24) style[STYLES[code - 20]] = "";
+    else if (code === 38) style.text = `text-${extendedColour(codes)}`;
+    else if (code === 48) style.ground = `ground-${extendedColour(codes)}`;
+    else if (code === 39 || code === 49) style[code === 39 ? "text" : "ground"] = "";
+    else if ((code >= 30 && code < 38) || (code >= 90 && code < 98)) style.text = `text-${code % 10}`;
+    else if ((code >= 40 && code < 48) || (code >= 100 && code < 108)) style.ground = `ground-${code % 10}`;
+  }
+  return style;
+}
+
+class Pane {
+  constructor(element, most) {
+    Object.assign(this, { element, most, waiting: "", style: {}, shown: 0 });
+    this.log = element.querySelector("pre");
+    this.notice = element.querySelector("[data-cut]");
+    this.startsMidLine = !this.notice.hidden;
+  }
+
+  add(text) {
+    this.waiting += text;
+    if (this.waiting.length > this.most) {
+      this.waiting = this.waiting.slice(-this.most);
+      this.startsMidLine = true;
+    }
+    this.timer ??= setTimeout(() => this.draw(), 30);
+  }
+
+  draw(isLast) {
+    clearTimeout(this.timer);
+    this.timer = null;
+    if (!this.waiting) return;
+    const held = isLast ? "" : (this.waiting.slice(-70).match(UNFINISHED_ESCAPE)?.[0] ?? "");
+    let text = this.waiting.slice(0, this.waiting.length - held.length);
+    this.waiting = held;
+    if (this.startsMidLine) {
+      this.startsMidLine = this.notice.hidden = false;
+      this.log.replaceChildren();
+      this.shown = 0;
+      text = text.slice(text.slice(0, 1000).indexOf("\n") + 1);
+    }
+    this.element.hidden = false;
+    const follows = this.log.scrollHeight - this.log.scrollTop - this.log.clientHeight < 30;
+    this.append(this.piecesOf(text));
+    if (follows) this.log.scrollTop = this.log.scrollHeight;
+  }
+
+  piecesOf(text) {
+    const pieces = [];
+    text.split(ESCAPES).forEach((part, index) => {
+      if (index % 2 === 0) part && pieces.push([part, Object.values(this.style).join(" ").trim()]);
+      else if (part !== undefined) this.style = restyled(this.style, part.split(";").map(Number));
+    });
+    if (pieces.length > MOST_PIECES) this.notice.hidden = false;
+    return pieces.slice(-MOST_PIECES);
+  }
+
+  append(pieces) {
+    for (const [text, classes] of pieces) {
+      const span = document.createElement("span");
+      span.className = classes;
+      span.textContent = text.replace(/\r\n?/g, "\n").replace(UNSEEN, spelt);
+      this.shown += span.textContent.length;
+      this.log.append(span);
+    }
+    const spans = [...this.log.children];
+    for (let count = spans.length; count > 1 && (count > MOST_PIECES || this.shown > 2 * this.most); count--) {
+      const oldest = spans[spans.length - count];
+      this.shown -= oldest.textContent.length;
+      oldest.remove();
+      this.notice.hidden = false;
+    }
+  }
+}
+
+export function followLogs(section, onEnd) {
+  const silent = section.querySelector("[data-silent]");
+  const panes = Object.fromEntries(
+    [...section.querySelectorAll("[data-stream]")].map((each) => [each.dataset.stream, new Pane(each, Number(section.dataset.most))]),
+  );
+  const address = new URL(section.dataset.events, location.href);
+  let events;
+  let hasEnded = false;
+
+  function take(stream, text, position) {
+    silent.hidden = true;
+    panes[stream].add(text);
+    address.searchParams.set("start", position);
+  }
+
+  function listen() {
+    events?.close();
+    // A browser keeps only six connections to a server, for all of its tabs.
+    if (hasEnded || document.hidden) return;
+    events = new EventSource(address);
+    for (const stream in panes) events.addEventListener(stream, (event) => take(stream, JSON.parse(event.data).text, event.lastEventId));
+    events.addEventListener("damage", (event) => {
+      const { stream, text } = JSON.parse(event.data);
+      take(stream, `\n[${text}]\n`, event.lastEventId);
+    });
+    events.addEventListener("end", () => {
+      hasEnded = true;
+      events.close();
+      for (const pane of Object.values(panes)) pane.draw(true);
+      silent.textContent = "It printed nothing, or its logs have been deleted.";
+      onEnd();
+    });
+    // The browser itself tries again only after a broken connection, and not after an error's reply.
+    events.onerror = () => events.readyState === EventSource.CLOSED && setTimeout(listen, 3000);
+  }
+
+  document.addEventListener("visibilitychange", listen);
+  listen();
+}

@@ -1,0 +1,105 @@
+"""What has been going on: for the console's overview, and for the metrics."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from attune.model.caller import Caller
+from attune.model.clock import milliseconds_between
+from attune.model.histogram import Histogram
+from attune.model.placement import Incarnation
+from attune.store import environments, tally, workers
+from attune.store.database import Database
+from attune.store.transaction import moment
+
+_FAILURES = ("failed", "timeout", "abandoned")
+_MOST_FAILING = 8
+
+
+class Period(NamedTuple):
+    seconds: int
+    """Of one step. Beyond two hours, the counts are kept only by the hour."""
+    steps: int
+
+
+PERIODS = {"1h": Period(300, 12), "24h": Period(3600, 24), "7d": Period(6 * 3600, 28)}
+
+
+@dataclass
+class Activity:
+    """Of one environment."""
+
+    ended: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By action and status."""
+    durations: Histogram = field(default_factory=Histogram)
+    queue_waits: Histogram = field(default_factory=Histogram)
+    unfinished: Counter[str] = field(default_factory=Counter)
+    longest_wait_ms: float = 0
+    """Of those that are pending."""
+    workers: list[tuple[Incarnation, float]] = field(default_factory=list)
+    """Each with the milliseconds since its heartbeat."""
+    lost_workers: int = 0
+
+    @property
+    def failing(self) -> list[tuple[str, int, int]]:
+        """The actions that failed most, each with how often it did and how often it ended."""
+        failures, runs = Counter[str](), Counter[str]()
+        for (action, status), count in self.ended.items():
+            runs[action] += count
+            failures[action] += count * (status in _FAILURES)
+        return [(action, count, runs[action]) for action, count in failures.most_common(_MOST_FAILING) if count]
+
+
+class Statistics:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def overview(self, caller: Caller, period: Period) -> tuple[Activity, dict[int, Counter[str]]]:
+        """With the endings by status, for each step by the second at which it starts."""
+
+        def read(connection: Connection) -> tuple[Activity, dict[int, Counter[str]]]:
+            last = int(datetime.fromisoformat(moment(connection)).timestamp()) // period.seconds
+            steps = {step * period.seconds: Counter[str]() for step in range(last - period.steps + 1, last + 1)}
+            scope = caller.environment.id, min(steps), caller.allowed
+            for slot, status, count, _ in tally.sums(connection, ("slot", "status"), *scope):
+                if status != tally.WAITED:
+                    steps[min(slot // period.seconds, last) * period.seconds][status] += count
+            return _activity(connection, *scope)[caller.environment.id], steps
+
+        return await self._database.read(read)
+
+    async def totals(self, caller: Caller | None) -> dict[str, Activity]:
+        """Since the first execution, by environment. With no caller, of all of them."""
+
+        def read(connection: Connection) -> dict[str, Activity]:
+            environment, allowed = (caller.environment.id, caller.allowed) if caller else (None, None)
+            found = _activity(connection, environment, 0, allowed)
+            known = [caller.environment] if caller else environments.by_name(connection).values()
+            return {each.name: found[each.id] for each in known}
+
+        return await self._database.read(read)
+
+
+def _activity(connection: Connection, environment: int | None, since: int, allowed: str | None) -> dict[int, Activity]:
+    found, now = defaultdict[int, Activity](Activity), moment(connection)
+    by = "environment_id", "action", "status", "bucket"
+    for number, action, status, bucket, count, total_ms in tally.sums(connection, by, environment, since, allowed):
+        if status == tally.WAITED:
+            found[number].queue_waits.add(bucket, count, total_ms)
+            continue
+        found[number].ended[action, status] += count
+        if bucket != tally.NEVER_RAN:
+            found[number].durations.add(bucket, count, total_ms)
+    for number, status, count, oldest in tally.unfinished(connection, environment, allowed):
+        found[number].unfinished[status] = count
+        if status == "pending":
+            found[number].longest_wait_ms = milliseconds_between(oldest, now)
+    for each in workers.incarnations(connection):
+        if not each.temporary:
+            found[each.environment_id].workers.append((each, milliseconds_between(each.last_heartbeat, now)))
+    for number, count in workers.lost_by_environment(connection):
+        found[number].lost_workers = count
+    return found
