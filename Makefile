@@ -10,7 +10,8 @@ cluster: .venv/.installed servers
 	@PYTHONPATH=tests exec $(BIN)/python scripts/cluster.py
 
 test: .venv/.installed .venv/.developing .tools/schemathesis/.installed servers isolation
-	@scripts/system-packages node:nodejs npm:npm git:git openssl:openssl /usr/bin/python3:python3
+	@scripts/system-packages node:nodejs npm:npm git:git openssl:openssl /usr/bin/python3:python3 \
+		chromium:chromium promtool:prometheus
 	@scripts/s3-server
 	$(BIN)/pytest -n $$(($$(nproc) + 1)) --dist worksteal
 

@@ -79,6 +79,7 @@ def test_many_wait_for_one_pull_which_outlasts_the_cancel_of_the_first(server, p
     # The login is for the pull, and not for the action.
     assert [server.file(server.wait(each)) for each in others] == [b"one\n"] * 4
     assert registry.pulls_of("ops/shared:1") == 1
+    assert 'attune_runtime_image_pulls_total{outcome="succeeded"} 1.0' in server.http.get(f"{server.url}/metrics").text
 
 
 def test_each_pull_policy(server, podman, registry):
@@ -109,8 +110,11 @@ def test_a_pull_that_fails_says_why_and_shows_no_login(server, podman, registry)
 def test_only_images_that_it_pulled_are_pruned_by_age_and_then_by_size(server, podman, registry):
     names = [registry.publish(podman, f"ops/aging:{age}", files={"version": str(age)}) for age in (20, 10, 5)]
     stamps = server.machine.home / "images"
-    for name in *names, podman.busybox:
-        server.run(private(name))
+    podman.run("pull", "--quiet", f"--creds={registry.LOGIN}", names[0])
+    podman.run("push", "--quiet", f"--creds={registry.LOGIN}", names[0], alias := registry.name("ops/aging:alias"))
+    podman.run("rmi", names[0])
+    for name in *names, alias, podman.busybox:
+        assert server.run(private(name))["error_kind"] != "setup"
     for name, age in zip(names, (20, 10, 5), strict=True):
         stamp = stamps / podman.run("inspect", "--format={{.Id}}", name).strip()
         os.utime(stamp, (time.time() - age * 86400,) * 2)
@@ -123,8 +127,13 @@ def test_only_images_that_it_pulled_are_pruned_by_age_and_then_by_size(server, p
             for name in (*names, podman.busybox)
         ]
 
-    assert kept() == [False, True, True, True]
-    assert kept(containers__max_size=stamp.read_text()) == [False, False, True, True]
+    assert kept() == [False, True, True, True] and "alias" not in podman.run("images")
+    assert kept(containers__max_size=int(podman.run("inspect", "--format={{.Size}}", names[2])) + 1000) == [
+        False,
+        False,
+        True,
+        True,
+    ]
     assert kept(containers__retention_days=0) == [False, False, False, True]
 
 

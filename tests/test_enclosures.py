@@ -143,7 +143,7 @@ def test_a_program_that_is_not_there_is_a_setup_error(run):
 
 def test_it_dies_with_its_worker_and_at_its_timeout_while_that_is_frozen(machine, where, podman):
     server = machine.serve(containers__socket=podman.socket, worker__kill_grace=0.2)
-    files = {"a.yaml": where, "a.sh": "trap '' TERM; echo ready; sleep 300"}
+    files = {"a.yaml": where, "a.sh": "trap '' TERM; kill -9 -1 || :; echo ready; sleep 300"}
     lasting, timed = server.submit(files), server.submit(files, timeout=3)
     server.first_line(lasting), server.first_line(timed)
     os.kill(server.process.pid, signal.SIGSTOP)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 
+import httpx2
 import pytest
 
 from support.product import ROOT, need
@@ -47,6 +48,13 @@ def test_installed_elsewhere_it_runs_the_examples(machine, source):
     assert run(ROOT / "examples/add.py", "x=1", "y=2")["result"] == 3
     assert run(ROOT / "examples/hello.sh", "name=World")["files"] == ["stdout.log"]
     assert run("core.shell", "cmd=action-set a=1")["result"] == {"a": "1"}
+    with subprocess.Popen(
+        [venv / "bin/attune", "serve", "--port=0", "--json"], env=machine.env, stdout=subprocess.PIPE
+    ) as server:
+        url = json.loads(server.stdout.readline())["url"]
+        replies = [httpx2.get(url + path, trust_env=False) for path in ("/sign-in", "/static/log.js", "/metrics")]
+        server.terminate()
+    assert [reply.status_code for reply in replies] == [200] * 3
     need("node")
     assert run(machine.write("a.js", "exports.run = () => 1"))["result"] == 1
 

@@ -20,11 +20,13 @@ KINDS = ("viewer", "operator", "admin", "worker", "owner")
 _LOOKERS, _RUNNERS, _ADMINS = KINDS[:3] + KINDS[4:], ("operator", "admin", "owner"), ("admin", "owner")
 _RULES = {
     (None, *KINDS): "GET /healthz, GET /readyz",
+    (None, *_LOOKERS): "GET /metrics",
     KINDS: "GET /whoami",
     _LOOKERS: """GET /executions, GET /executions/{key}, GET /executions/{key}/files,
         GET /executions/{key}/files/{name}, GET /executions/{key}/logs, GET /events, GET /operations,
         GET /operations/{key}, GET /packs, GET /packs/{ref},
-        GET /actions, GET /actions/{ref}, GET /workers, GET /workers/{name}, GET /environments""",
+        GET /actions, GET /actions/{ref}, GET /workers, GET /workers/{name}, GET /environments,
+        POST /sign-in-links""",
     _RUNNERS: """POST /executions, POST /executions/batch, POST /executions/{key}/cancel, POST /executions/{key}/rerun,
         POST /operations, POST /operations/{key}/cancel, POST /operations/{key}/rerun""",
     _ADMINS: """DELETE /executions/{key}/files, GET /executions/{key}/key, POST /packs, POST /packs/snapshots,
@@ -116,13 +118,15 @@ def test_no_route_shows_or_changes_another_environments_things_or_gives_a_secret
     assert "marked ******** ********" in before["GET /executions/{key}/files/{name}"][1]
     assert "never-shown" not in str(before) and token["token"] not in str(before)
     for route, path in routes_of(guarded).items():
-        for stranger in strangers * (None not in RULES[route]):
+        for stranger in strangers * ("worker" not in RULES[route] or None not in RULES[route]):
             status, text = answer(guarded, route, path, stranger, names)
             assert "marked" not in text if status < 400 else status < 500, (route, text)
             assert status >= 400 or "{" not in path or "/link/" in path, route
             assert answer(guarded, route, path, stranger, names, **{"Attune-Environment": "default"})[0] == 403
     after = everything()
-    assert [route for route in before if before[route] != after[route] and "workers" not in route] == []
+    assert [
+        route for route in before if before[route] != after[route] and not re.search("workers|metrics", route)
+    ] == []
     assert guarded.call("GET", "/workers/marked")["status"] == "active"
 
 

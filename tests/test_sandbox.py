@@ -120,8 +120,25 @@ def test_a_packs_dependencies_and_its_preload_never_run_as_the_worker(request, m
         "lib/early.py": snoop,
         "actions/a.py": "import early, own, tiny\ndef run(): return [tiny.version, own.saw_home, early.saw_home]",
     }
-    record = packs.run(server, pack, "a")
-    assert record["result"] == ["1.0", False, False], record
+    pack["actions/tamper.sh"] = 'ls "$VIRTUAL_ENV"/lib/*/*/tiny*; find "$VIRTUAL_ENV/" -writable ! -type l >&2'
+    requests = [packs.request_for(server, pack | {"pack.yaml": f"ref: {ref}\npreload: [early]"}, "a") for ref in "abc"]
+    records = map(server.wait, server.call("POST", "/executions/batch", {"items": requests})["items"])
+    assert [(each["error"], each["result"]) for each in records] == [(None, ["1.0", False, False])] * 3
+    assert packs.run(server, pack | {"pack.yaml": "ref: a"}, "tamper")["files"] == ["stdout.log"]
+
+
+def test_a_packs_sandboxed_actions_have_a_folder_of_their_own_for_their_node_modules(server):
+    pack = {"pack.yaml": "ref: demo", "actions/in.yaml": "sandbox: true"}
+    pack |= {f"actions/{name}.sh": 'action-set at="$ATTUNE_PACK_DIR"' for name in ("in", "out")}
+    assert packs.run(server, pack, "in")["result"]["at"] != packs.run(server, pack, "out")["result"]["at"]
+
+
+def test_the_workers_files_are_hidden_in_a_folder_that_the_sandbox_shows_even_if_they_are_new(machine):
+    node = machine.write("prefix/bin/node", "#!/bin/sh")
+    node.chmod(0o755), (spool := machine.folder / "prefix/lib/spool").parent.mkdir()
+    machine.env |= variables(artifacts__base_dir=spool) | {"PATH": f"{node.parent}:{os.environ['PATH']}"}
+    machine.pack({"a.yaml": "sandbox: true", "a.sh": f'action-set seen="$(ls {spool.parent}; ls {spool} || :)"'})
+    assert machine.json("run", "a", "--pack", "demo")["result"] == {"seen": "spool"}
 
 
 def test_another_user_reads_neither_the_workers_home_nor_its_settings_nor_its_environment(machine, as_nobody):

@@ -62,8 +62,10 @@ def test_an_upgrade_keeps_every_record_and_never_gives_an_id_again(machine):
     before = machine.json("show", 1) | {"cpu_seconds": None, "peak_memory": None}
     for table, column in ("execution", "cpu_seconds"), ("execution", "peak_memory"), ("incarnation", "sandbox"):
         machine.sql(f"ALTER TABLE {table} DROP COLUMN {column}")
+    machine.sql("DROP TABLE session"), machine.sql("DROP TABLE tally")
     machine.sql("UPDATE alembic_version SET version_num = '0004'")
     assert machine.json("show", 1) == before and machine.cli("logs", 1).stdout == "kept\n"
+    assert machine.sql("SELECT action, status, count FROM tally") == [("", "waited", 1), ("core.echo", "succeeded", 1)]
     assert machine.json("run", "core.noop")["id"] == 3 and machine.sql("PRAGMA foreign_key_check") == []
     assert machine.sql("SELECT name FROM pragma_table_info('execution') ORDER BY cid DESC LIMIT 1") == [("result",)]
 

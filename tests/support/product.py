@@ -96,7 +96,7 @@ class Machine:
     def refusal(self, *arguments, **options):
         """The one message of a command that is refused."""
         done = self.cli(*arguments, status=2, **options)
-        lines = [line for line in done.stderr.splitlines() if not line.startswith("Created a new")]
+        lines = [line for line in done.stderr.splitlines() if "Created a new" not in line]
         assert done.stdout == "" and len(lines) == 1 and lines[0].startswith("Error: "), done
         return lines[0]
 

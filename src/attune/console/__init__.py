@@ -4,6 +4,7 @@ from fastapi import APIRouter
 
 from attune.console import actions, assets, executions, fleet, overview, settings, signing_in
 
+PARTS = assets, signing_in, overview, executions, actions, fleet, settings
 router = APIRouter(include_in_schema=False)
-for _part in assets, signing_in, overview, executions, actions, fleet, settings:
+for _part in PARTS:
     router.include_router(_part.router)

@@ -23,6 +23,7 @@ _FIRST_WAIT_SECONDS = 0.02
 _SETTLE_SECONDS = 0.1
 # Once the worker is gone, nobody reads the action's output or waits for its clean-up.
 _ORPHANED_GRACE_SECONDS = 1.0
+_LAST_WORDS_SECONDS = 0.3
 _MOST_NAMES = 100
 
 
@@ -64,7 +65,7 @@ class Keeper:
         os._exit(0)
 
     def _keep(self, order: bytes, descriptors: list[int]) -> None:
-        timeout, grace, keep_processes, workspace, self.fence, limits, self.wrappers = marshal.loads(order)
+        timeout, grace, keep_processes, workspace, self.fence, limits, self.wrappers, tied = marshal.loads(order)
         self.meter = meter = Meter(limits, self.wrappers)
         deadline = time.monotonic() + timeout
         try:
@@ -80,6 +81,7 @@ class Keeper:
             for descriptor in descriptors:
                 os.close(descriptor)
         self.status, self.childless = None, False
+        tie = processes.Tie(tied) if tied else None
         stopped = self._watch(deadline)
         killed: list[str] = []
         spared: list[str] = []
@@ -88,6 +90,8 @@ class Keeper:
             _, spared = self._end_all(0 if stopped == wire.LIMIT else grace)
         elif not self.childless and not keep_processes and not self._wait_until_childless(_SETTLE_SECONDS):
             killed, spared = self._end_all(grace)
+        if tie:
+            tie.cut(_LAST_WORDS_SECONDS)
         usage = meter.passed_limit(), meter.cpu_seconds, meter.peak_memory
         self._tell((self.status, stopped, killed[:_MOST_NAMES], spared[:_MOST_NAMES], *usage))
         if not self.connected:

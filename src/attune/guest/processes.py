@@ -1,5 +1,6 @@
 """Finds and signals processes through /proc."""
 
+import _signal  # type: ignore[import-not-found]
 import os
 
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
@@ -40,6 +41,28 @@ class Process:
         except PermissionError:
             return False
         return True
+
+
+class Tie:
+    """To a process that is no descendant, by a descriptor, so that no other can get its ID meanwhile."""
+
+    def __init__(self, pid: int) -> None:
+        try:
+            self._descriptor: int | None = os.pidfd_open(pid)
+        except OSError:
+            self._descriptor = None
+
+    def cut(self, seconds: float) -> None:
+        """Kills it, unless it ends within so long."""
+        import select
+
+        if self._descriptor is not None:
+            try:
+                if not select.select([self._descriptor], [], [], seconds)[0]:
+                    _signal.pidfd_send_signal(self._descriptor, _signal.SIGKILL)
+            except OSError:
+                pass
+            os.close(self._descriptor)
 
 
 def _read(pid: int, name: str) -> bytes:

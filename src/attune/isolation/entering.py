@@ -11,6 +11,7 @@ from attune.guest import wire
 from attune.isolation.channel import Channel
 from attune.isolation.launch import Command, Launch, Output, PythonCall
 
+USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SCRIPT = "enter"
 _SHELL_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 

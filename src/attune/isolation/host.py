@@ -145,6 +145,7 @@ class Host:
             launch.fence and launch.fence.for_keeper,
             {name: most for name, most in launch.limits.items() if name not in _PER_PROCESS},
             launch.wrappers or 0,
+            launch.tied,
         )
         launcher, keeper, waiting = self._hand_over(launch, order, descriptors)
         while True:

@@ -25,7 +25,11 @@ class Kit:
         for name in _TOOLS:
             shutil.copyfile(f"{self.OWN_GUEST}/tool.sh", tools / name)
         # For starting other actions, wherever Attune was installed.
-        (tools / "attune").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m attune "$@"\n')
+        python = shlex.quote(sys.executable)
+        (tools / "attune").write_text(
+            f'#!/bin/sh\n[ ! -x {python} ] || exec {python} -P -m attune "$@"\n'
+            'echo "Attune is installed where this action cannot reach it." >&2\nexit 2\n'
+        )
         _open_to_all(folder)
 
     @cached_property
@@ -52,7 +56,7 @@ class Kit:
     def copy_of(self, program: str) -> str:
         """Of one that is a single file."""
         if not (copy := self.folder / os.path.basename(program)).exists():
-            shutil.copyfile(program, partial := f"{copy}.partial")
+            shutil.copyfile(program, partial := f"{copy}.{os.urandom(4).hex()}")
             os.chmod(partial, 0o755)
             os.rename(partial, copy)
         return str(copy)

@@ -76,6 +76,8 @@ class Launch:
     """What it has to see besides its workspace, such as its pack."""
     wrappers: int | None = None
     """Set if the program is an isolation's own, which starts as the worker's user: how many processes that takes."""
+    tied: int | None = None
+    """A process elsewhere that must not outlive it."""
 
 
 @dataclass(slots=True)

@@ -20,7 +20,6 @@ from attune.model.limits import Limits
 # Neither /run nor /var, where the sockets of the machine's services are.
 _SYSTEM = ("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 _OWN = ("/proc", "/dev")
-_USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _NAMESPACES = ("--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--new-session")
 # One outside, and the first one inside.
 _WRAPPERS = 2
@@ -41,7 +40,7 @@ class Bubblewrap:
         prefixes = [os.path.dirname(os.path.dirname(each)) for each in programs if not _in_any(each, _SYSTEM)]
         self._elsewhere = [f"{each}/{name}" for each in dict.fromkeys(prefixes) for name in ("bin", "lib")]
         self.python = programs[0]
-        self.path = ":".join([*self._elsewhere[::2], _USUAL_PATH])
+        self.path = ":".join([*self._elsewhere[::2], entering.USUAL_PATH])
         self._system = self._system_options()
 
     async def problem(self) -> str | None:
@@ -51,7 +50,7 @@ class Bubblewrap:
         self._program = shutil.which("bwrap") or ""
         if not self._program:
             return "bubblewrap is not installed: `apt-get install bubblewrap`, or `dnf install bubblewrap`."
-        if self.user and not shutil.which("setpriv", path=_USUAL_PATH):
+        if self.user and not shutil.which("setpriv", path=entering.USUAL_PATH):
             return "setpriv, by which a root worker's sandbox becomes another user, is missing. Install util-linux."
         command = self.command([], False, None, ["/bin/sh", "-c", ":"])
         try:
@@ -69,7 +68,7 @@ class Bubblewrap:
         for scratch in "/tmp", "/dev/shm":
             # What is written there is memory that no process is charged with.
             options += ["--perms", "1777", *(["--size", str(int(memory))] if memory else []), "--tmpfs", scratch]
-        options += self._system
+        options += [*self._system, *self._masks()]
         if network and not _in_any(resolver := os.path.realpath("/etc/resolv.conf"), _SYSTEM):
             options += [*_way_to(resolver), "--ro-bind-try", resolver, resolver]
         for each in self._private:
@@ -82,7 +81,7 @@ class Bubblewrap:
         if self.user is None:
             return [self._program, "--unshare-user", *options, "--", *inner]
         groups = f"--groups={','.join(map(str, self.user.groups))}" if self.user.groups else "--clear-groups"
-        setpriv = shutil.which("setpriv", path=_USUAL_PATH) or ""
+        setpriv = shutil.which("setpriv", path=entering.USUAL_PATH) or ""
         becoming = [setpriv, f"--reuid={self.user.uid}", f"--regid={self.user.gid}", groups, "--inh-caps=-all"]
         return [self._program, *options, "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--", *becoming, *inner]
 
@@ -102,6 +101,11 @@ class Bubblewrap:
                 options += ["--symlink", os.readlink(path), path]
             elif os.path.isdir(path):
                 options += [*_way_to(path), "--ro-bind", path, path]
+        return options
+
+    def _masks(self) -> list[str]:
+        """For each sandbox anew, since some of the worker's files are made only when first needed."""
+        options = []
         for path in self._private:
             if self.shows(path) and os.path.exists(path):
                 is_folder = os.path.isdir(path)

@@ -45,4 +45,5 @@ def duration_text(milliseconds: int | None) -> str | None:
     if milliseconds < 60_000:
         return f"{milliseconds} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"
     minutes, seconds = divmod(milliseconds // 1000, 60)
-    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    text = f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    return text.removesuffix(" 0 s").removesuffix(" 0 min")

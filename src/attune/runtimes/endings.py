@@ -46,7 +46,8 @@ def interpret(ending: Ending, context: ExecutionContext, channel: Channel, captu
     except TooLargeError as refusal:
         result.error = str(refusal)
     except ValueError as error:
-        result.error = f"The result cannot be read as JSON: {error}"
+        # An action that failed as it wrote its result has said why.
+        result.error = _failure(ending, channel, capture) or f"The result cannot be read as JSON: {error}"
     if ending.timed_out:
         result.error, result.error_kind = f"Timed out after {context.timeout:g} s.", "timeout"
         return result

@@ -13,6 +13,7 @@ from attune import bus
 from attune.model import jsontext
 from attune.model.action import Action
 from attune.model.caller import Caller
+from attune.model.confinement import SANDBOX, SandboxState, lacks_sandbox
 from attune.model.errors import NotFoundError, RefusedError, shorten
 from attune.model.execution import UNFINISHED, Outcome
 from attune.model.placement import labels_text
@@ -172,8 +173,9 @@ class Operations:
 def _lack_of(capabilities: dict[str, Any], action: Action) -> str | None:
     if action.runtime_needed not in capabilities["runtimes"]:
         return action.runtime_needed
-    needs_sandbox = not action.image and (action.sandbox or capabilities.get("lacks_required_sandbox"))
-    return "sandbox" if needs_sandbox and not capabilities.get("sandbox") else None
+    without: SandboxState = "lacking" if capabilities.get("lacks_required_sandbox") else None
+    state = "offered" if capabilities.get("sandbox") else without
+    return SANDBOX if lacks_sandbox(state, action.runtime_needed, action.sandbox) else None
 
 
 def _visible(connection: Connection, caller: Caller, key: str) -> AnyRow:

@@ -5,6 +5,7 @@ In a slot, `ready` exists only when it is whole. Whoever holds `lock` builds `pa
 
 import asyncio
 import os
+import stat
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -109,7 +110,8 @@ class Environments:
         folders = [Mount.in_place(each, writable=True) for each in {source, target}]
         is_confined = build.isolation is not self._host or self._host.user is not None
         if is_confined:
-            variables = for_another_user(variables)
+            # Its actions cannot write there, and would compile every module at every import.
+            variables = for_another_user(variables) | {"UV_COMPILE_BYTECODE": "1"}
             folders += map(Mount.in_place, paths_named_in(variables))
         for program, *arguments in installers.commands(wanted, target, self._host.python):
             if is_confined and os.path.basename(program) == "uv":
@@ -129,6 +131,8 @@ class Environments:
                 folders=folders,
             )
             await self._run(launch, os.path.basename(program), build, is_confined)
+        if user := build.isolation.user:
+            await asyncio.to_thread(_take_from, user, {source, target})
         # Or a loss of power could leave it in place, with files that are empty.
         await asyncio.to_thread(_sync, target)
         target.rename(slot / "ready")
@@ -172,6 +176,17 @@ def _copy_afresh(pack_dir: Path, source: Path, target: Path, user: Account | Non
         # The top comes last, so that nobody can put a link in our way.
         for path in *sorted(source.rglob("*"), reverse=True), source, target:
             os.chown(path, user.uid, user.gid)
+
+
+def _take_from(user: Account, tops: set[Path]) -> None:
+    """Or any action of that user could change it for good. From the top down, so that no link is put in our way."""
+    paths = [str(each) for each in tops]
+    for path in paths:
+        if (details := os.lstat(path)).st_uid == user.uid and not stat.S_ISLNK(details.st_mode):
+            os.chown(path, 0, 0)
+            os.chmod(path, 0o755 if details.st_mode & stat.S_IXUSR or stat.S_ISDIR(details.st_mode) else 0o644)
+            if stat.S_ISDIR(details.st_mode):
+                paths += (f"{path}/{name}" for name in os.listdir(path))
 
 
 def _sync(folder: Path) -> None:

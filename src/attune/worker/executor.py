@@ -115,7 +115,7 @@ class Executor:
             self._steps.begin("image")
         isolation = await equipment.isolations.of(assignment, self._artifacts)
         self._steps.begin("pack")
-        pack_dir = await equipment.packs.folder(assignment.pack_digest)
+        pack_dir = await equipment.packs.folder(assignment.pack_digest, isolation.kind)
         if (wanted := assignment.action.dependencies) is None:
             return await self._run_in(isolation, pack_dir, None)
         self._steps.begin("dependencies")

@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from attune.guest.removal import remove_tree
+from attune.isolation.host import Host
 from attune.model.errors import StorageError
 from attune.model.loops import patiently
 from attune.packs import archive
@@ -32,29 +33,31 @@ class PackCache:
         self._root = root
         self._link = link
         self._fetching = asyncio.Lock()
-        # By digest: when it was last checked, and the processor time that this took.
-        self._checked: dict[str, tuple[float, float]] = {}
+        # When each was last checked, and the processor time that this took.
+        self._checked: dict[Path, tuple[float, float]] = {}
 
-    async def folder(self, digest: str) -> Path:
-        folder = path_below(self._root, digest.removeprefix("sha256:")[:32])
-        if not await self._is_intact(digest, folder):
+    async def folder(self, digest: str, isolation: str) -> Path:
+        """Each kind of isolation has its own, since that holds the link to its node_modules."""
+        name = digest.removeprefix("sha256:")[:32]
+        folder = path_below(self._root, name if isolation == Host.kind else f"{name}-{isolation}")
+        if not await self._is_intact(folder):
             async with self._fetching:
-                if not await self._is_intact(digest, folder):
+                if not await self._is_intact(folder):
                     await asyncio.to_thread(self._unpack, await self._fetch(digest), digest, folder)
         return folder
 
     async def _fetch(self, digest: str) -> bytes:
         return await patiently("Fetching a pack", lambda: self._link.pack(digest))
 
-    async def _is_intact(self, digest: str, folder: Path) -> bool:
-        when, cost = self._checked.get(digest, (float("-inf"), 1.0))
+    async def _is_intact(self, folder: Path) -> bool:
+        when, cost = self._checked.get(folder, (float("-inf"), 1.0))
         if time.monotonic() - when > _TRUST * cost:
             intact, cost = _check(folder) if cost < 0.001 else await asyncio.to_thread(_check, folder)
             if not intact:
-                self._checked.pop(digest, None)
+                self._checked.pop(folder, None)
                 return False
             when = time.monotonic()
-        self._checked[digest] = when, cost
+        self._checked[folder] = when, cost
         return True
 
     def _unpack(self, data: bytes, digest: str, folder: Path) -> None:

@@ -10,6 +10,7 @@ import os
 from collections.abc import Awaitable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from attune.isolation import entering
@@ -28,7 +29,6 @@ from attune.model.limits import Limits
 
 T = TypeVar("T")
 
-_USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # The two of guest/container.sh.
 _OWN_PROCESSES = 2
 _BLOCK_SIZE = 512
@@ -61,7 +61,7 @@ class Container:
     @property
     def path(self) -> str:
         paths = [each[5:] for each in self._config.get("Env") or () if each.startswith("PATH=")]
-        return paths[-1] if paths else _USUAL_PATH
+        return paths[-1] if paths else entering.USUAL_PATH
 
     @property
     def guest(self) -> str:
@@ -78,6 +78,8 @@ class Container:
         """Its image is here already."""
 
     async def run(self, launch: Launch, channel: Channel, output: Output) -> Ending:
+        if ":" in channel.folder:
+            raise StartError(f"No engine can mount a path with a colon in it, as {channel.folder} has.")
         await self._refuse_what_it_would_ignore(launch.limits)
         user, report = await self.yard.user_inside(self.user), Report()
         with ExitStack() as streams:
@@ -91,9 +93,10 @@ class Container:
             # Named by us, so that one whose creation went unanswered can still be removed.
             container = f"attune-{self.labels['attune.execution']}"
             try:
-                await _despite_cancels(self._start(container, self._specification(launch, channel, user)))
+                pid = await _despite_cancels(self._start(container, self._specification(launch, channel, user)))
                 if (task := asyncio.current_task()) and task.cancelling():
                     return Ending(stopped=True)
+                launch = replace(launch, tied=pid if _runs_in(pid, channel.folder) else None)
                 ending = await self._supervise(container, launch, channel, output, report)
             finally:
                 await _despite_cancels(self._remove(container, output))
@@ -154,10 +157,12 @@ class Container:
             "HostConfig": terms,
         }
 
-    async def _start(self, container: str, specification: dict[str, Any]) -> None:
+    async def _start(self, container: str, specification: dict[str, Any]) -> int:
+        """Gives the ID of its first process."""
         try:
             await self.yard.engine.call("POST", "/containers/create", specification, name=container)
             await self.yard.engine.call("POST", f"/containers/{container}/start")
+            return int((await self.yard.engine.call("GET", f"/containers/{container}/json"))["State"]["Pid"])
         except EngineError as error:
             raise StartError(f"The container of {self.name} could not be started: {error}") from None
 
@@ -191,6 +196,14 @@ def _ulimits(limits: ResourceLimits) -> list[str]:
     amounts = {"-n": limits.get("open_files"), "-f": math.ceil(limits.get("file_size", 0) / _BLOCK_SIZE)}
     # It fails only where the limit is lower already.
     return [f"command ulimit {option} {int(amount)} 2>/dev/null" for option, amount in amounts.items() if amount]
+
+
+def _runs_in(pid: int, workspace: str) -> bool:
+    """The engine's IDs are not ours if the worker is in a container itself."""
+    try:
+        return os.fsencode(workspace) in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
+    except OSError:
+        return False
 
 
 def _bind(mount: Mount) -> str:

@@ -86,8 +86,8 @@ class Engine:
             account = {"username": login[0], "password": login[1], "serveraddress": registry}
             headers["X-Registry-Auth"] = urlsafe_b64encode(json.dumps(account).encode()).decode()
         async for step in self._lines("/images/create", headers, fromImage=name, tag=version):
-            if "error" in step:
-                raise EngineError(step["error"], 500)
+            if cause := step.get("errorDetail", {}).get("message") or step.get("error"):
+                raise EngineError(cause, 500)
 
     async def close(self) -> None:
         for client in self._clients.values():

@@ -1,6 +1,7 @@
 """Pulls images, once for all who wait, and removes those that it pulled when they fall out of use.
 
-Each of those has a stamp: a file that is named by its ID, holds its size, and is dated by its last use.
+Each of those has a stamp: a file that is named by its ID,
+holds the names it was pulled by, and is dated by its last use.
 """
 
 import asyncio
@@ -52,19 +53,30 @@ class Images:
 
     async def prune(self, unused_seconds: float, most_bytes: int | None) -> None:
         """By age, and then the least recently used until the rest fit."""
-        stamps = sorted((each.stat().st_mtime, each, int(each.read_text() or 0)) for each in self._stamps.glob("*"))
-        excess = sum(size for _, _, size in stamps) - most_bytes if most_bytes else 0
-        for used, stamp, size in stamps:
-            if time.time() - used > (min(unused_seconds, _JUST_USED_SECONDS) if excess > 0 else unused_seconds):
-                try:
-                    await self._engine.call("DELETE", f"/images/{stamp.name}")
-                    log.info("Removed the unused image %s.", stamp.name[:12])
-                except EngineError as error:
-                    # A container has it, or someone has given it a name of their own.
-                    if error.status != HTTPStatus.NOT_FOUND:
-                        continue
+        stamps = [(each.stat().st_mtime, each, each.read_text().split()) for each in self._stamps.glob("*")]
+        images = {stamp: await self._find(stamp.name) for _, stamp, _ in stamps}
+        excess = sum(each["Size"] for each in images.values() if each) - most_bytes if most_bytes else 0
+        for used, stamp, names in sorted(stamps):
+            if (image := images[stamp]) is None:
                 stamp.unlink(missing_ok=True)
-                excess -= size
+            elif time.time() - used > (min(unused_seconds, _JUST_USED_SECONDS) if excess > 0 else unused_seconds):
+                try:
+                    await self._remove(image, names)
+                except EngineError as error:
+                    log.warning("The unused image %s could not be removed: %s", " ".join(names), error)
+                else:
+                    stamp.unlink(missing_ok=True)
+                    excess -= image["Size"]
+
+    async def _remove(self, image: Image, names: list[str]) -> None:
+        """By our names for it, so it stays if someone has given it one of their own."""
+        for name in dict.fromkeys(names):
+            if (named := await self._find(name)) and named["Id"] == image["Id"]:
+                await self._engine.call("DELETE", f"/images/{name}")
+        # A later pull has taken its name away.
+        if (left := await self._find(image["Id"])) and not left.get("RepoTags"):
+            await self._engine.call("DELETE", f"/images/{image['Id']}")
+        log.info("Removed the unused image %s.", " ".join(names))
 
     def close(self) -> None:
         for pull in self._pulls.values():
@@ -87,7 +99,8 @@ class Images:
         counts.pulls["succeeded",] += 1
         if before is None or before["Id"] != image["Id"]:
             self._stamps.mkdir(exist_ok=True)
-            self._stamp(image).write_text(str(image["Size"]))
+            with self._stamp(image).open("a") as stamp:
+                print(name, file=stamp)
         return image
 
     async def _find(self, name: str) -> Image | None:

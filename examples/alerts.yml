@@ -1,0 +1,36 @@
+# Alert rules for Prometheus. Every server of a cluster gives the same figures, hence the `max`.
+groups:
+  - name: attune
+    rules:
+      - alert: AttuneWorkerLost
+        expr: max by (environment) (attune_workers_lost) > 0
+        for: 5m
+        annotations:
+          summary: "{{ $value }} worker(s) of {{ $labels.environment }} are lost. Start them, or run `attune workers remove`."
+      - alert: AttuneHeartbeatLate
+        # Two intervals, at the default of 30 s. After three, the worker is given up.
+        expr: max by (environment, worker) (attune_heartbeat_age_seconds) > 60
+        annotations:
+          summary: "{{ $labels.worker }} has missed two heartbeats."
+      - alert: AttuneQueueStuck
+        expr: max by (environment) (attune_oldest_pending_seconds) > 900
+        for: 5m
+        annotations:
+          summary: "An execution of {{ $labels.environment }} has waited {{ $value | humanizeDuration }}. `attune queue` says for what."
+      - alert: AttuneSlotsFull
+        expr: >-
+          sum by (environment) (max by (environment, worker) (attune_slots_busy))
+          >= sum by (environment) (max by (environment, worker) (attune_slots))
+        for: 30m
+        annotations:
+          summary: "No slot of {{ $labels.environment }} has been free for half an hour."
+      - alert: AttuneActionFailing
+        expr: >-
+          sum by (environment, action) (max by (environment, action, status)
+          (increase(attune_executions_total{status=~"failed|timeout|abandoned"}[30m]))) > 3
+        annotations:
+          summary: "{{ $labels.action }} went wrong more than three times in half an hour."
+      - alert: AttuneConnectionFlapping
+        expr: increase(attune_reconnects_total[15m]) > 3
+        annotations:
+          summary: "{{ $labels.instance }} keeps losing its {{ $labels.peer }}."
