@@ -24,10 +24,15 @@ groups:
         for: 30m
         annotations:
           summary: "No slot of {{ $labels.environment }} has been free for half an hour."
-      - alert: AttuneActionFailing
+      - record: attune:failures
         expr: >-
           sum by (environment, action) (max by (environment, action, status)
-          (increase(attune_executions_total{status=~"failed|timeout|abandoned"}[30m]))) > 3
+          (attune_executions_total{status=~"failed|timeout|abandoned"}))
+      - alert: AttuneActionFailing
+        # Not `increase`, which misses the first burst: a series begins only with an action's first failure.
+        expr: >-
+          attune:failures - (attune:failures offset 30m or 0 * attune:failures) > 3
+          and on (environment) attune_workers_lost offset 30m
         annotations:
           summary: "{{ $labels.action }} went wrong more than three times in half an hour."
       - alert: AttuneConnectionFlapping

@@ -35,6 +35,21 @@ PACK = {
             open(f"{os.environ['ATTUNE_FILES_DIR']}/{text}.html", "w").write("<script>alert(1)</script>")
             return {text: text}
     """,
+    "actions/texts.yaml": """
+        parameters:
+          type: object
+          properties:
+            key: {type: string, secret: true}
+            suffix: {type: string, default: .bak}
+            mode: {enum: ["", fast], default: fast}
+          additionalProperties: {type: string, secret: true}
+    """,
+    "actions/texts.py": r"""
+        def run(key, suffix, mode):
+            print("\x1b[38:5:196mred\x1b(B\x1b[m plain")
+            hosts = [f"host-{number}" for number in range(3000)]
+            return {"lines": key.count("\n"), "suffix": suffix, "mode": mode, "hosts": hosts}
+    """,
     "actions/flaky.yaml": "{runner_type: shell, code: 'attune run core.noop; exit 1', retry: {retries: 1, delay: 0}}",
     "actions/flood.sh": r"yes $'\033[31ma line\033[0m of a long log' | head -c 30000000; echo; echo the end",
 }
@@ -124,6 +139,27 @@ def test_sign_in_fill_a_form_watch_the_log_grow_cancel_and_download(tab, server,
     tab.get_by_role("button", name="Sign out").click()
     tab.goto("/executions")
     expect(tab.get_by_role("heading")).to_have_text("Sign in")
+
+
+def test_a_form_keeps_lines_and_empty_texts_and_a_page_shows_a_long_result(page, server):
+    page.goto("/actions/demo.texts")
+    page.get_by_label("Other parameters").fill("token: the-token")
+    page.get_by_text("Where and how").click()
+    page.get_by_label("Retries").fill("[" * 3000)
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Retries")).to_have_attribute("aria-invalid", "true")
+    assert "the-token" not in page.content()
+    page.get_by_label("Retries").fill("")
+    for box in page.get_by_label("the empty text").all():
+        box.check()
+    page.get_by_label("key").fill("-----BEGIN\nabcdef\n-----END\n")
+    page.keyboard.press("Enter")
+    expect(page.locator("#outcome")).to_contain_text("host-2999")
+    result = server.call("GET", f"/executions/{page.url.rpartition('/')[2]}")["result"]
+    assert (result["lines"], result["suffix"], result["mode"]) == (3, "", "")
+    expect(log := page.get_by_role("log", name="stdout")).to_have_text("red plain\n")
+    assert log.locator(".text-1").all_inner_texts() == ["red"]
+    assert page.goto("/nowhere").status == 404 and page.get_by_role("heading").inner_text() == "Not Found"
 
 
 def test_a_viewer_cannot_run(tab, server):

@@ -27,6 +27,7 @@ def test_the_smallest_python_action_leaves_a_whole_record(machine):
     record = json.loads(done.stdout)
     varying = {name: record.pop(name) for name in ("uuid", "environment_uuid", "pack_digest", "worker", "duration_ms")}
     times = [record.pop(name) for name in ("invoked", "started", "finished")]
+    assert record.pop("cpu_seconds") > 0 and record.pop("peak_memory") > 0
     assert record == {
         "id": 1,
         "environment": "default",

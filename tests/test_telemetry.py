@@ -94,10 +94,28 @@ def test_from_elsewhere_the_metrics_take_a_token_and_are_its_environments(machin
 
 def test_promtool_accepts_the_alert_rules_and_each_names_a_metric_that_there_is(server):
     need("promtool")
-    assert b"6 rules found" in subprocess.check_output(["promtool", "check", "rules", ROOT / "examples/alerts.yml"])
+    assert b"7 rules found" in subprocess.check_output(["promtool", "check", "rules", ROOT / "examples/alerts.yml"])
     server.shell("true")
     named = set(re.findall(r"attune_(\w+)", (ROOT / "examples/alerts.yml").read_text()))
     assert named and named <= {key[0] for key in scrape(server.url)}
+
+
+def test_an_actions_first_failures_raise_the_alert_and_old_ones_do_not(tmp_path):
+    need("promtool")
+    failed = 'attune_executions_total{environment="e", status="failed", action="%s"}'
+    series = {'attune_workers_lost{environment="e"}': "0x60", failed % "old": "50x60", failed % "new": "_x40 50x20"}
+    summary = {"summary": "new went wrong more than three times in half an hour."}
+    alert = {"exp_labels": {"environment": "e", "action": "new"}, "exp_annotations": summary}
+    case = {
+        "interval": "1m",
+        "input_series": [{"series": name, "values": values} for name, values in series.items()],
+        "alert_rule_test": [
+            {"alertname": "AttuneActionFailing", "eval_time": at, "exp_alerts": alerts}
+            for at, alerts in (("5m", []), ("35m", []), ("45m", [alert]))
+        ],
+    }
+    (tmp_path / "case").write_text(json.dumps({"rule_files": [str(ROOT / "examples/alerts.yml")], "tests": [case]}))
+    assert b"SUCCESS" in subprocess.check_output(["promtool", "test", "rules", tmp_path / "case"])
 
 
 def test_the_tally_keeps_its_totals_as_it_grows_coarser(store):
@@ -196,11 +214,13 @@ def test_trace_attaches_the_time_of_each_step(machine, encrypt):
 def test_a_services_log_is_json_unless_it_is_on_a_terminal_and_names_the_execution(machine):
     server = machine.serve()
     record = server.shell("exit 1")
+    late = server.call("POST", "/executions", {"action": "core.noop", "on": "none", "start_within": 0.1}, wait=100)
     server.stop()
     lines = [json.loads(line) for line in machine.log.splitlines()]
     assert all({"time", "level", "message"} <= line.keys() for line in lines)
     assert [(line["execution_id"], line["status"]) for line in lines if "execution_id" in line] == [
-        (record["id"], "failed")
+        (record["id"], "failed"),
+        (late["id"], "timeout"),
     ]
     ours, theirs = pty.openpty()
     machine.ready(machine.start("serve", "--port", 0, "--json", stderr=theirs))
@@ -208,4 +228,4 @@ def test_a_services_log_is_json_unless_it_is_on_a_terminal_and_names_the_executi
     with open(ours) as screen:
         line = next(line for line in screen if "core.noop" in line)
     os.close(theirs)
-    assert re.fullmatch(r"[\d:]{8} \[2\] core.noop: succeeded after \d+ ms.\n", line)
+    assert re.fullmatch(r"[\d:]{8} \[3\] core.noop: succeeded after \d+ ms.\n", line)

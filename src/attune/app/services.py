@@ -72,7 +72,7 @@ def serve(
     def front(parts: "Assembly") -> AbstractAsyncContextManager[None]:
         routes = application.create(parts.service, owner, parts.gateway, parts.check_readiness)
         health.add_metrics(routes, partial(_vitals, parts), parts.service)
-        routes.include_router(console.router)
+        console.add_to(routes)
         return listener.serving(routes, door, tls)
 
     async def announce(parts: "Assembly") -> None:

@@ -1,10 +1,13 @@
 """The web console: pages that the server renders, over the same verbs and rights as the API."""
 
-from fastapi import APIRouter
+from fastapi import FastAPI
 
-from attune.console import actions, assets, executions, fleet, overview, settings, signing_in
+from attune.console import actions, assets, executions, fleet, overview, pages, settings, signing_in
 
 PARTS = assets, signing_in, overview, executions, actions, fleet, settings
-router = APIRouter(include_in_schema=False)
-for _part in PARTS:
-    router.include_router(_part.router)
+
+
+def add_to(application: FastAPI) -> None:
+    for part in PARTS:
+        application.include_router(part.router, include_in_schema=False)
+    application.add_exception_handler(404, pages.not_found)

@@ -45,9 +45,8 @@ async def run(access: Operator, ref: str) -> Response:
 
 
 async def _form(access: Access, action: Action, form: Form, errors: dict[str, str]) -> Response:
-    fields = run_form.fields_of(action)
-    hidden = {field.key for field in fields if field.secret}
-    typed = {key: text for key, text in form.items() if key not in hidden}
+    fields, typed = run_form.fields_of(action), run_form.without_secrets(form, action, access.service.limits)
+    is_blanked = any(form[key] for key in form.keys() - typed.keys())
     takes_others = action.parameters.get("additionalProperties") is not False
     values = {"action": action, "fields": fields, "typed": typed, "errors": errors, "takes_others": takes_others}
-    return await page(access, "action", 422 if errors else 200, **values)
+    return await page(access, "action", 422 if errors else 200, is_blanked=is_blanked, **values)

@@ -18,6 +18,7 @@ _PAGE = 50
 _MOST_CHILDREN = 100
 _MOST_ATTEMPTS = 10
 _SHOWN_OF_A_LOG = 256 * 1024
+_LARGEST_SHOWN = 512 * 1024
 
 
 @router.get("/executions")
@@ -54,6 +55,8 @@ async def listing(
 @router.get("/executions/{key}")
 async def show(access: Viewer, key: str) -> Response:
     record = await _brief(access, key)
+    if record["omitted"] and len(whole := await access.service.executions.get(access.caller, key)) < _LARGEST_SHOWN:
+        record = json.loads(whole)
     files = await access.service.artifacts.list_files(access.caller, key)
     sizes = {each["name"]: each["size"] for each in files}
     skipped = [max(sizes.get(name, 0) - _SHOWN_OF_A_LOG, 0) for name in (STDOUT, STDERR)]

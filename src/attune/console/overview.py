@@ -8,11 +8,11 @@ from attune.console.pages import page, page_router
 from attune.console.visits import Viewer
 from attune.model.clock import timestamp
 from attune.model.errors import RefusedError, nearest, shorten
-from attune.service.statistics import PERIODS
+from attune.service.statistics import FAILURES, PERIODS
 
 router = page_router()
 # From the bottom of a bar up, so that what went wrong can be compared along the axis.
-_ENDINGS = ("failed", "timeout", "abandoned", "cancelled", "succeeded")
+_ENDINGS = (*FAILURES, "cancelled", "succeeded")
 
 
 @router.get("/")
@@ -24,7 +24,7 @@ async def overview(access: Viewer, period: str = "24h") -> Response:
     bars = [_bar(start, PERIODS[period].seconds, counts, tallest) for start, counts in steps.items()]
     totals = sum(steps.values(), Counter[str]())
     values = {"activity": activity, "bars": bars, "tallest": tallest, "totals": totals, "endings": _ENDINGS}
-    return await page(access, "overview", period=period, periods=PERIODS, **values)
+    return await page(access, "overview", period=period, periods=PERIODS, failures=FAILURES, **values)
 
 
 def _bar(start: int, seconds: int, counts: Counter[str], tallest: int) -> dict[str, Any]:

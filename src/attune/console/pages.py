@@ -12,6 +12,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
 
 from attune.api.plumbing import Access, refusal_of
 from attune.console.visits import csrf_token
@@ -19,7 +20,7 @@ from attune.model import jsontext
 from attune.model.caller import Right
 from attune.model.clock import duration_text, milliseconds_between
 from attune.model.confinement import amount_text
-from attune.model.errors import AttuneError, UnauthorisedError, shorten, size_text
+from attune.model.errors import AttuneError, NotFoundError, UnauthorisedError, shorten, size_text
 
 if TYPE_CHECKING:
     import jinja2
@@ -80,6 +81,13 @@ def link(path: str, *steps: object, **query: Any) -> str:
     given = {name: value for name, value in query.items() if value not in (None, "", [])}
     path += "".join(f"/{quote(str(step), safe='', errors='backslashreplace')}" for step in steps)
     return f"{path}?{urlencode(given, doseq=True)}" if given else path
+
+
+async def not_found(request: Request, error: Exception) -> Response:
+    if request.url.path.startswith("/api/") or "text/html" not in request.headers.get("accept", ""):
+        answer: Response = await request.app.exception_handlers[HTTPException](request, error)
+        return answer
+    return await _problem(request, NotFoundError("There is no such page."))
 
 
 async def _problem(request: Request, error: AttuneError) -> Response:

@@ -30,6 +30,10 @@ class Field:
     required: bool
     secret: bool
     has_lines: bool
+    takes_text: bool
+    """So what is pasted into it may have lines."""
+    empty_key: str | None
+    """Of the box that gives it the empty text, where that is not the same as leaving it out."""
 
 
 def fields_of(action: Action) -> list[Field]:
@@ -41,18 +45,22 @@ def fields_of(action: Action) -> list[Field]:
         types = sorted(declared_types(part) - {"null"})
         choices = part.get("enum") or ([True, False] if types == ["boolean"] else [])
         default = jsontext.as_text(part["default"]) if part.get("default") is not None else None
+        takes_text = "string" in types or not types
+        may_be_empty = "" in choices if choices else takes_text and bool(default)
         field = Field(
             name=name,
             key=_PREFIX + name,
             types=types,
             description=str(part.get("description", "")),
             default=default,
-            choices=[jsontext.as_text(each) for each in choices if each is not None],
+            choices=[jsontext.as_text(each) for each in choices if each not in (None, "")],
             required=name in schema.get("required", ()) and default is None,
             secret=may_hold_secret(action.parameters, [name]),
             has_lines=bool({"array", "object"} & set(types))
             or name in action.code_parameters
             or "\n" in (default or ""),
+            takes_text=takes_text,
+            empty_key=f"empty.{name}" if may_be_empty else None,
         )
         fields.append(field)
     return sorted(fields, key=lambda field: not field.required)
@@ -65,16 +73,21 @@ def request_from(form: Form, action: Action, limits: Limits) -> tuple[dict[str, 
         try:
             if text := form.get(field.key):
                 parameters[field.name] = _value(text, _described(action.parameters, field.name), field, limits)
+            elif field.empty_key in form:
+                parameters[field.name] = ""
         except RefusedError as refusal:
             errors[field.key] = "It is neither JSON nor YAML." if field.secret else str(refusal)
     try:
-        others = yamltext.load_mapping(form.get(OTHERS, "").encode(), "The text", limits.depth)
-        parameters = typed(others, action.parameters, limits.depth) | parameters
+        parameters = typed(_others(form, limits), action.parameters, limits.depth) | parameters
     except RefusedError as refusal:
         errors[OTHERS] = str(refusal)
-    options = {
-        name: from_text(text, kind, 1) for name, kind in _OPTIONS.items() if (text := form.get(name, "").strip())
-    }
+    options = dict[str, Any]()
+    for name, kind in _OPTIONS.items():
+        try:
+            if text := form.get(name, "").strip():
+                options[name] = from_text(text, kind, limits.depth)
+        except RefusedError as refusal:
+            errors[name] = str(refusal)
     pairs = [pair.partition("=") for pair in form.get("labels", "").replace(",", " ").split()]
     if not all(name and value for name, _, value in pairs):
         errors["labels"] = "Write each as NAME=VALUE."
@@ -92,6 +105,22 @@ def errors_in(request: dict[str, Any], action: Action, request_schema: Schema) -
     return errors | Checker(request_schema, "field").problems_by_name(options)
 
 
+def without_secrets(form: Form, action: Action, limits: Limits) -> Form:
+    """What may be put back into a form that was refused."""
+    hidden = {field.key for field in fields_of(action) if field.secret}
+    try:
+        places = [[name] for name in _others(form, limits)]
+    except RefusedError:
+        places = [[]]
+    if any(may_hold_secret(action.parameters, place) for place in places):
+        hidden.add(OTHERS)
+    return {key: text for key, text in form.items() if key not in hidden}
+
+
+def _others(form: Form, limits: Limits) -> dict[str, Any]:
+    return yamltext.load_mapping(form.get(OTHERS, "").encode(), "The text", limits.depth)
+
+
 def _described(schema: Schema, name: str) -> Schema:
     """With what its `$ref` and its `allOf` say."""
     merged: Schema = {}
@@ -104,4 +133,4 @@ def _value(text: str, schema: Schema, field: Field, limits: Limits) -> Any:
     if field.types and {"array", "object"} >= set(field.types):
         value = from_text(text, schema, limits.depth)
         return typed(yamltext.load(text.encode(), "The text", limits.depth), schema) if value is text else value
-    return from_text(text if "string" in field.types or not field.types else text.strip(), schema, limits.depth)
+    return from_text(text if field.takes_text else text.strip(), schema, limits.depth)

@@ -15,7 +15,7 @@ from attune.store import environments, tally, workers
 from attune.store.database import Database
 from attune.store.transaction import moment
 
-_FAILURES = ("failed", "timeout", "abandoned")
+FAILURES = ("failed", "timeout", "abandoned")
 _MOST_FAILING = 8
 
 
@@ -49,7 +49,7 @@ class Activity:
         failures, runs = Counter[str](), Counter[str]()
         for (action, status), count in self.ended.items():
             runs[action] += count
-            failures[action] += count * (status in _FAILURES)
+            failures[action] += count * (status in FAILURES)
         return [(action, count, runs[action]) for action, count in failures.most_common(_MOST_FAILING) if count]
 
 

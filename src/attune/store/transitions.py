@@ -1,7 +1,9 @@
 """How records start and finish. Each change locks its rows and is guarded, so a repeated call changes nothing."""
 
 import json
+import logging
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, and_, bindparam, case, func, insert, or_, select, update
@@ -24,6 +26,8 @@ from attune.store.tables import (
     unannounced,
 )
 from attune.store.transaction import moment, write_of
+
+log = logging.getLogger(__name__)
 
 c = execution.c
 _now = bindparam("now", type_=Text)
@@ -191,8 +195,18 @@ def finish(connection: Connection, endings: Sequence[tuple[Locked, Outcome]]) ->
     if write.announces:
         _NOTE_ENDINGS.change(connection, {"ids": str(ids)})
     _note_aftermath(connection, [record.id for record, _ in endings if record.operation or record.has_children])
+    for record, outcome in endings:
+        # A worker tells of those that it ends.
+        if record.started is None or (outcome.stopped == "abandoned" and outcome.duration_ms is None):
+            write.on_commit.append(partial(_tell_of, record, outcome.status))
     write.news.ended += ids
     write.news.queue = True
+
+
+def _tell_of(record: Locked, status: str) -> None:
+    facts = {"execution_id": record.id, "action": record.action, "status": status}
+    when = "before it started" if record.started is None else "with its worker gone"
+    log.info("%s: %s, %s.", record.action, status, when, extra={"facts": facts})
 
 
 def _for_the_tally(record: Locked, outcome: Outcome) -> tally.Ended:

@@ -89,6 +89,11 @@ document.addEventListener("submit", (event) => {
   if (form.dataset.sent || (form.dataset.question && !confirm(form.dataset.question))) return event.preventDefault();
   if (form.method === "post") form.dataset.sent = "yes";
 });
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing || !event.target.matches("[data-enter-sends]")) return;
+  event.preventDefault();
+  event.target.form.requestSubmit();
+});
 document.addEventListener("formdata", ({ target, formData }) => {
   if (target.method === "get") for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
 });

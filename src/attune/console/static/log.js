@@ -1,6 +1,6 @@
 // Shows the end of an execution's logs as they grow. Of a terminal's escapes it obeys only colours, and spells out the rest.
-const ESCAPES = /\x1b\[([0-9;]{0,64})m|\x1b\[[012]?K/g;
-const UNFINISHED_ESCAPE = /\x1b(\[[0-9;]{0,64})?$|\r$/;
+const ESCAPES = /\x1b\[([0-9;:]{0,64})m|\x1b\[[012]?K|\x1b\(B|\x0f/g;
+const UNFINISHED_ESCAPE = /\x1b(\[[0-9;:]{0,64}|\()?$|\r$/;
 const UNSEEN = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 const STYLES = { 1: "bold", 2: "faint", 3: "italic", 4: "underline" };
 // A browser lays out this many coloured pieces without a pause that is felt.
@@ -77,7 +77,7 @@ class Pane {
     const pieces = [];
     text.split(ESCAPES).forEach((part, index) => {
       if (index % 2 === 0) part && pieces.push([part, Object.values(this.style).join(" ").trim()]);
-      else if (part !== undefined) this.style = restyled(this.style, part.split(";").map(Number));
+      else if (part !== undefined) this.style = restyled(this.style, part.split(/;|:+/).map(Number));
     });
     if (pieces.length > MOST_PIECES) this.notice.hidden = false;
     return pieces.slice(-MOST_PIECES);

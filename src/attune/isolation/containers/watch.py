@@ -72,7 +72,8 @@ class Watch:
                     return
             else:
                 self._seen.exit_code = state["ExitCode"]
-                self._seen.passed_limit = "memory" if state["OOMKilled"] and "memory" in self._limits else None
+                if state["OOMKilled"] and "memory" in self._limits:
+                    self._seen.passed_limit = "memory"
                 return
 
     async def _until_past_a_limit(self) -> None:
