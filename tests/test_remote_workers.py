@@ -114,7 +114,7 @@ def test_a_worker_gets_and_writes_only_what_is_its_own(machine):
     server = machine.serve("--port", 0, "--no-worker", limits__file_size=10)
     own, other = server.as_a("worker", "one"), server.as_a("worker", "two")
     about = {"host": "h", "port": None, "runtime_id": None, "runtimes": ["shell"], "labels": {}, "exclusive": False}
-    about |= {"slots": 1, "heartbeat_interval": 30, "sandbox": False}
+    about |= {"slots": 1, "heartbeat_interval": 30, "sandbox": None}
     own.call("PUT", "/link/life", about | {"name": "one"})
     other.call("PUT", "/link/life", about | {"name": "two"})
     server.call("PUT", "/secrets/word", {"value": "the-secret-word"})
