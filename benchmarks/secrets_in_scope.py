@@ -9,7 +9,7 @@ import random
 import statistics
 import sys
 
-from served import ADD, rates_of_adding, serving
+from served import ADD, rate_of_adding, serving
 
 TARGET = 0.15
 COUNT_SECRETS = "import os\ndef run():\n    return sum(name.startswith('SECRET_') for name in os.environ)\n"
@@ -32,10 +32,10 @@ def measure(count, rounds):
         store_secrets(api, "with")
         for ref, expected in ("without", 0), ("with", 100):
             assert api.post("/executions?wait=60", json={"action": f"{ref}.count"}).json()["result"] == expected
-            rates_of_adding(api, f"{ref}.add", 200)
+            rate_of_adding(api, f"{ref}.add", 200)
         for number in range(rounds):
             order = ["without", "with"][:: 1 if number % 2 else -1]
-            rates = {ref: rates_of_adding(api, f"{ref}.add", count)[0] for ref in order}
+            rates = {ref: rate_of_adding(api, f"{ref}.add", count) for ref in order}
             yield rates["without"], rates["with"], 1 - rates["with"] / rates["without"]
 
 

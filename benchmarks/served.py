@@ -13,22 +13,23 @@ from pathlib import Path
 import httpx2
 
 ADD = "def run(x, y):\n    return x + y\n"
-SLOTS = 10
 WORKER = "bench"
 ATTUNE = [sys.executable, "-m", "attune"]
 
 
 @contextmanager
-def serving(packs, database=None, broker=None):
+def serving(packs, database=None, broker=None, **settings):
     """`packs` has the files of each pack, from its actions/, by its ref. Gives a client of the API.
 
-    With a `database`, the worker is a service of its own, whose process is the client's `worker`.
+    The client also has the `server` and the `worker`, which with a `database` is a process of its own, and their `env`.
+    `settings` are such as `worker__max_concurrent_tasks`.
     """
     # Not /tmp, which may be in memory, where a commit costs nothing.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, ExitStack() as stack:
         env = {name: value for name, value in os.environ.items() if not name.startswith("ATTUNE")}
         env |= {"ATTUNE_HOME": f"{folder}/home", "ATTUNE__WORKER__NAME": WORKER}
         env |= {"ATTUNE__DATABASE__URL": database or "", "ATTUNE__MESSAGE_QUEUE__URL": broker or ""}
+        env |= {f"ATTUNE__{name.upper()}": str(value) for name, value in settings.items()}
 
         def start(*arguments):
             options = {"env": env, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
@@ -42,10 +43,10 @@ def serving(packs, database=None, broker=None):
             for name, text in files.items():
                 (actions / name).write_text(text)
             subprocess.run([*ATTUNE, "pack", "install", actions.parent], env=env, check=True, capture_output=True)
-        _, ready = start("serve", "--port", "0", *["--no-worker"] * bool(database))
+        server, ready = start("serve", "--port", "0", *["--no-worker"] * bool(database))
         headers = {"Authorization": f"Bearer {Path(ready['token_file']).read_text().strip()}"}
         with httpx2.Client(base_url=f"{ready['url']}/api/v1", headers=headers, timeout=660, trust_env=False) as api:
-            api.worker = database and start("worker")[0]
+            api.server, api.worker, api.env = server, start("worker")[0] if database else server, env
             yield api
 
 
@@ -83,15 +84,10 @@ def seconds_of_running(records):
     return (datetime.fromisoformat(last) - datetime.fromisoformat(first)).total_seconds()
 
 
-def rates_of_adding(api, action, count):
-    """The worker's rate, and the rate with the time that submitting took counted in."""
-    # These hold every slot until the queue is full.
-    gate = submit(api, [{"action": "core.sleep", "parameters": {"seconds": 200}}] * SLOTS)
+def rate_of_adding(api, action, count):
+    """From the first submission to the last finished record."""
     requests, began = additions(action, count), time.perf_counter()
-    ids = submit(api, requests)
-    submitting = time.perf_counter() - began
-    for number in gate:
-        api.post(f"/executions/{number}/cancel").raise_for_status()
-    await_all(api, ids)
-    running = seconds_of_running(checked_sums(api, ids))
-    return count / running, count / (running + submitting)
+    await_all(api, ids := submit(api, requests))
+    seconds = time.perf_counter() - began
+    checked_sums(api, ids)
+    return count / seconds

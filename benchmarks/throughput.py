@@ -1,45 +1,62 @@
-"""A Python action that adds two numbers, against the bare fork rate, turn by turn in one run.
+"""Actions a second on one machine, against starting their processes and nothing else, and against Procrastinate."""
 
-It goes through `attune serve` with default settings. The queue is filled first; the worker's clock runs from
-the first start to the last finished record. Every result is checked.
-"""
-
-import argparse
-import statistics
+import shutil
 import subprocess
 import sys
+import tempfile
+from functools import partial
 from pathlib import Path
 
-from served import ADD, rates_of_adding, serving
+from figures import Figures, by_turns
+from rivals import peer
+from served import ADD, rate_of_adding, serving
 
-TARGET = 0.25
-HERE = Path(__file__).parent
+from support.servers import Postgres
+
+ROUNDS = 3
+SHELL = "echo $((PARAM_X + PARAM_Y))\n"
+NODE = "exports.run = ({x, y}) => x + y;\n"
+BARE_NODE = "console.log(Number(process.env.PARAM_X) + Number(process.env.PARAM_Y));\n"
+PACK = {
+    "python.py": ADD,
+    # As many do. That makes a fork of a larger launcher.
+    "importing.py": f"import json\n{ADD}",
+    "shell.sh": SHELL,
+    "node.js": NODE,
+}
 
 
-def bare_rate(count):
-    return float(subprocess.check_output([sys.executable, HERE / "bare_fork.py", str(count)]))
-
-
-def measure(count, rounds):
-    with serving({"bench": {"add.py": ADD}}) as api:
-        rates_of_adding(api, "bench.add", 200)
-        return [(bare_rate(2 * count), *rates_of_adding(api, "bench.add", count)) for _ in range(rounds)]
+def bare_rate(count, program=None, code=""):
+    with tempfile.NamedTemporaryFile("w", dir="/var/tmp") as script:
+        print(code, file=script, flush=True)
+        command = [shutil.which(program), script.name] if program else []
+        return float(subprocess.check_output([sys.executable, Path(__file__).with_name("bare.py"), str(count), *command]))
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=1500)
-    parser.add_argument("--rounds", type=int, default=15)
-    options = parser.parse_args()
-    rates = measure(options.count, options.rounds)
-    rows = [(bare, worker, worker / bare, whole, whole / bare) for bare, worker, whole in rates]
-    medians = [statistics.median(column) for column in zip(*rows, strict=True)]
-    line = "{:7} bare fork {:5.0f}/s   worker {:4.0f}/s {:6.1%}   with submission {:4.0f}/s {:6.1%}"
-    for row in rows:
-        print(line.format("", *row))
-    print(line.format("medians", *medians))
-    print(f"target: the worker at {TARGET:.0%} or more")
-    return 0 if medians[2] >= TARGET else 1
+    with (
+        Postgres() as postgres,
+        peer("procrastinate", database=postgres.new_database()) as procrastinate,
+        serving({"bench": PACK}) as api,
+    ):
+        turns = {
+            "bare fork": partial(bare_rate, 3000),
+            "Python action": partial(rate_of_adding, api, "bench.python", 2000),
+            "Procrastinate": partial(procrastinate, "rate", 1000),
+            "Python action that imports json": partial(rate_of_adding, api, "bench.importing", 1000),
+            "bare bash": partial(bare_rate, 2000, "bash", SHELL),
+            "shell action": partial(rate_of_adding, api, "bench.shell", 1000),
+            "bare node": partial(bare_rate, 60, "node", BARE_NODE),
+            "Node action": partial(rate_of_adding, api, "bench.node", 60),
+        }
+        rates = by_turns(ROUNDS, turns)
+    (figures := Figures()).show_each(rates, "{:.0f}/s")
+    figures.ratio(rates, "Python action", "bare fork", "{:.1%}", at_least=0.35)
+    figures.ratio(rates, "Python action", "Procrastinate", at_least=2.5)
+    figures.ratio(rates, "Python action that imports json", "bare fork", "{:.1%}")
+    figures.ratio(rates, "shell action", "bare bash", "{:.1%}", at_least=0.35)
+    figures.ratio(rates, "Node action", "bare node", "{:.1%}")
+    return figures.exit_status
 
 
 if __name__ == "__main__":
