@@ -30,7 +30,9 @@ def bare_rate(count, program=None, code=""):
     with tempfile.NamedTemporaryFile("w", dir="/var/tmp") as script:
         print(code, file=script, flush=True)
         command = [shutil.which(program), script.name] if program else []
-        return float(subprocess.check_output([sys.executable, Path(__file__).with_name("bare.py"), str(count), *command]))
+        return float(
+            subprocess.check_output([sys.executable, Path(__file__).with_name("bare.py"), str(count), *command])
+        )
 
 
 def main():

@@ -52,37 +52,57 @@ class Keeper:
         try:
             libc.adopt_orphans()
             wake_on_message(self.worker)
-            while self.connected:
-                order, descriptors = wire.receive(self.worker)
-                if not order:
-                    break
-                # A stop that crossed the end of its action is meant for no other.
-                if order != wire.STOP:
-                    self._keep(order, descriptors)
+            self._take_orders()
         except BaseException:
             sys.__excepthook__(*sys.exc_info())
             os._exit(1)
         os._exit(0)
 
-    def _keep(self, order: bytes, descriptors: list[int]) -> None:
-        timeout, grace, keep_processes, workspace, self.fence, limits, self.wrappers, tied = marshal.loads(order)
+    def _take_orders(self) -> None:
+        """After a fork, each object that is touched costs a page fault. So a quick action is kept with few."""
+        worker, spawner = self.worker, None if self.forking else spawning.Spawner()
+        receive, note_action, tell = wire.receive, wire.note_action, wire.tell
+        reap, is_childless, ending = libc.reap, libc.is_childless, libc.ending
+        fork, close, wait, clock = os.fork, os.close, signal.sigtimedwait, time.monotonic
+        plain, child_ended = wire.PLAIN[0], (signal.SIGCHLD,)
+        while self.connected:
+            order, descriptors = receive(worker)
+            # A stop that crossed the end of its action is meant for no other.
+            if not descriptors:
+                self.connected = bool(order)
+                continue
+            began, is_plain = clock(), order[0] == plain
+            try:
+                if not is_plain and self._refuses_as_fenced(order):
+                    continue
+                if (action := spawner.spawn(descriptors) if spawner else fork()) == 0:
+                    worker.close()
+                    python_action.main(descriptors)
+                note_action(descriptors[0], action)
+            except OSError as error:
+                self._tell(f"{error.strerror}: {error.filename}" if error.filename else error.strerror)
+                continue
+            finally:
+                for descriptor in descriptors:
+                    close(descriptor)
+            is_reaped = is_plain and wait(child_ended, _FIRST_WAIT_SECONDS) is not None and reap(action) > 0
+            if not (is_reaped and is_childless() and tell(worker, ending)):
+                self._keep(order, action, began, is_reaped)
+
+    def _refuses_as_fenced(self, order: bytes) -> bool:
+        self.fence = marshal.loads(order[1:])[0]
+        if is_past := time.monotonic() >= self._fence_times()[0]:
+            self._tell((None, wire.FENCED, [], [], None, None, None))
+        return is_past
+
+    def _keep(self, order: bytes, action: int, began: float, is_reaped: bool) -> None:
+        self.fence, timeout, grace, keep_processes, workspace, limits, self.wrappers, tied = marshal.loads(order[1:])
         self.meter = meter = Meter(limits, self.wrappers)
-        deadline = time.monotonic() + timeout
-        try:
-            if time.monotonic() >= self._fence_times()[0]:
-                self._tell((None, wire.FENCED, [], [], None, None, None))
-                return
-            self.action = self._fork(descriptors) if self.forking else spawning.spawn(descriptors)
-            wire.note_action(descriptors[0], self.action)
-        except OSError as error:
-            self._tell(f"{error.strerror}: {error.filename}" if error.filename else error.strerror)
-            return
-        finally:
-            for descriptor in descriptors:
-                os.close(descriptor)
-        self.status, self.childless = None, False
+        self.action, self.status, self.childless = action, None, False
+        if is_reaped:
+            self._note_ended(action)
         tie = processes.Tie(tied) if tied else None
-        stopped = self._watch(deadline)
+        stopped = self._watch(began, began + timeout)
         killed: list[str] = []
         spared: list[str] = []
         if stopped:
@@ -101,17 +121,11 @@ class Keeper:
         # What lives on below us would be taken for the next action's.
         self.connected = self.connected and self.childless
 
-    def _fork(self, descriptors: list[int]) -> int:
-        pid = os.fork()
-        if pid == 0:
-            self.worker.close()
-            python_action.main(descriptors)
-        return pid
-
-    def _watch(self, deadline: float) -> str | None:
+    def _watch(self, began: float, deadline: float) -> str | None:
         """Waits for the action's own process; returns why it must be stopped, if it must."""
-        if signal.sigtimedwait((signal.SIGCHLD,), _FIRST_WAIT_SECONDS):
-            self._reap()
+        if self.status is None:
+            signal.sigtimedwait((signal.SIGCHLD,), max(began + _FIRST_WAIT_SECONDS - time.monotonic(), 0))
+        self._reap()
         while self.status is None:
             until = min(deadline, self._fence_times()[0], self.meter.next_look)
             signal.sigtimedwait(WAKING_SIGNALS, min(max(until - time.monotonic(), 0), 3600))
@@ -148,12 +162,15 @@ class Keeper:
             return False
 
     def _reap(self) -> None:
-        while (pid := libc.reap()) > 0:
-            status, cpu_seconds, peak_memory = libc.last_reaped()
-            self.meter.add_ended(cpu_seconds, peak_memory)
-            if pid == self.action:
-                self.status = status
+        while (pid := libc.reap(-1)) > 0:
+            self._note_ended(pid)
         self.childless = pid < 0
+
+    def _note_ended(self, pid: int) -> None:
+        status, cpu_seconds, peak_memory = wire.read_ending(libc.ending)
+        self.meter.add_ended(cpu_seconds, peak_memory)
+        if pid == self.action:
+            self.status = status
 
     def _wait_until_childless(self, seconds: float) -> bool:
         until = time.monotonic() + seconds

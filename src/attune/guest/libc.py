@@ -4,6 +4,7 @@ The `ctypes` package would add a tenth to the memory that each fork copies, so t
 """
 
 import _ctypes
+import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
+_ONLY_LOOK = os.WEXITED | os.WNOHANG | os.WNOWAIT
 
 
 class _Library:
@@ -31,8 +33,11 @@ def _c_type(code: str) -> "Any":
 
 
 Int, Long, Text = _c_type("i"), _c_type("l"), _c_type("z")
-_prctl, _wait4 = function("prctl"), function("wait4")
-_status, _usage = (Int * 1)(), (Long * 18)()
+_prctl, _wait4, _waitid = function("prctl"), function("wait4"), function("waitid")
+_WORD = _ctypes.sizeof(Long)
+ending = bytearray(20 * _WORD)
+"""Of the child that was reaped last, as `wire.read_ending` takes it."""
+_status, _usage = (Int * 1).from_buffer(ending, _WORD), (Long * 18).from_buffer(ending, 2 * _WORD)
 
 
 def adopt_orphans() -> None:
@@ -45,11 +50,10 @@ def own_proc_files() -> None:
     _prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
 
 
-def reap() -> int:
-    """The ID of a child that has ended, 0 if none has, or -1 if there are none. `last_reaped` has the rest."""
-    return _wait4(-1, _status, 1, _usage)  # type: ignore[no-any-return]
+def reap(pid: int) -> int:
+    """That child, or with -1 any: its ID, 0 if it has not ended, or -1 if there is none. `ending` has the rest."""
+    return _wait4(pid, _status, 1, _usage)  # type: ignore[no-any-return]
 
 
-def last_reaped() -> tuple[int, float, int]:
-    """Its wait status; and its processor seconds and peak memory in bytes, with all that it has waited for."""
-    return _status[0], _usage[0] + _usage[2] + (_usage[1] + _usage[3]) / 1e6, _usage[4] << 10
+def is_childless() -> bool:
+    return _waitid(0, 0, None, _ONLY_LOOK) < 0  # type: ignore[no-any-return]

@@ -2,6 +2,7 @@
 
 import _socket
 import fcntl
+import marshal
 import os
 
 # Worker to launcher, with a socket: the kind of keeper to start on it.
@@ -9,8 +10,11 @@ FORKING = b"fork"
 SPAWNING = b"spawn"
 # Launcher to worker, once. Any other message says why it cannot start.
 READY = b"ready"
-# Worker to keeper. Any other message is an order, marshalled, with the launch and the three streams attached.
+# Worker to keeper. Any other message is an order, with the launch and the three streams attached.
 STOP = b"stop"
+# What comes before an order's marshalled terms. A plain one has no fence, no limits and no tie.
+PLAIN = b"p"
+WATCHFUL = b"w"
 # Why a keeper stopped its action.
 DEADLINE = "deadline"
 ASKED = "asked"
@@ -36,6 +40,25 @@ def noted_action(launch: int) -> int | None:
     return fcntl.fcntl(launch, fcntl.F_GETOWN) or None
 
 
+def read_ending(ending: "bytes | bytearray") -> tuple[int, float, int]:
+    """A wait status; and processor seconds and peak memory in bytes, with all that the process had waited for.
+
+    It is a long that is 0, with which no marshalled report starts, and then what `wait4` has filled in.
+    """
+    longs = (view := memoryview(ending)).cast("l")
+    user_seconds, user_micros, system_seconds, system_micros, kibibytes = longs[2:7]
+    cpu_seconds = user_seconds + system_seconds + (user_micros + system_micros) / 1e6
+    return view[longs.itemsize :].cast("i")[0], cpu_seconds, kibibytes << 10
+
+
+def read_report(message: bytes) -> object:
+    """Of a keeper. For a quick action that has left nothing behind, that sends only its ending."""
+    if message[0]:
+        return marshal.loads(message)
+    status, *usage = read_ending(message)
+    return status, None, [], [], None, *usage
+
+
 def set_fence(path: str, kill_at: float) -> None:
     """By `time.monotonic`. It is kept as the file's time, which changes at a stroke and needs no room on the disk."""
     os.utime(path, (kill_at, kill_at))
@@ -57,7 +80,7 @@ def receive(connection: _socket.socket, flags: int = 0) -> tuple[bytes, list[int
     return message, memoryview(attached[0][2]).cast("i").tolist() if attached else []
 
 
-def tell(connection: _socket.socket, message: bytes) -> bool:
+def tell(connection: _socket.socket, message: "bytes | bytearray") -> bool:
     """False if the other side is gone."""
     try:
         connection.send(message)

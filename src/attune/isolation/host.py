@@ -5,7 +5,8 @@ import marshal
 import os
 import shutil
 import tempfile
-from contextlib import ExitStack
+import time
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,9 @@ from attune.telemetry import counts
 
 _ALWAYS_PASSED = ("PATH", "HOME", "USER", "TZ", "LANG", "LANGUAGE")
 _PER_PROCESS = ("open_files", "file_size")
+_LOCATED_SECONDS = 0.5
+
+_Confinement = tuple[dict[str, int], tuple[int, int, Sequence[int]] | None]
 
 
 class Host:
@@ -59,6 +63,7 @@ class Host:
         # A daemon that is meant to live on has a launcher of its own, which neither marks nor adopts it.
         self._env = {False: env | self._marker, True: env}
         self._launchers: dict[tuple[Interpreter, bool], Launcher] = {}
+        self._located: dict[tuple[str, str | None], tuple[str | None, float]] = {}
         self._nothing = os.open(os.devnull, os.O_RDONLY)
         self._launcher(BARE, keep_processes=False)
 
@@ -70,7 +75,12 @@ class Host:
         if self.user:
             # Root's PATH may lead through folders that the user cannot enter, so it is looked up as that user.
             return program
-        return shutil.which(program, path=path) or shutil.which(program)
+        # To search the PATH takes longer than the rest of a launch, so what was found stands for a moment.
+        found, until = self._located.get((program, path), (None, 0))
+        if found is None or time.monotonic() > until:
+            found = shutil.which(program, path=path) or shutil.which(program)
+            self._located = {(program, path): (found, time.monotonic() + _LOCATED_SECONDS)}
+        return found
 
     async def warm(self, interpreter: Interpreter, keep_processes: bool, seconds: float) -> None:
         """Waits for its `preload`, which is no part of any action's time. Raises StartError."""
@@ -88,23 +98,34 @@ class Host:
         """Returns once every process of the action is gone. Cancelling stops them, and still returns the ending."""
         if self.user and launch.wrappers is None:
             launch = self._for_the_user(launch, channel)
-        with ExitStack() as resources:
-            descriptors = [self._memory_file(self._encode(launch, channel), resources), self._stdin(launch, resources)]
+        confinement, streams = self._confinement(launch), list[FileStream | PipeStream]()
+        in_memory, bell = [_memory_file(self._encode(launch, channel, confinement))], None
+        try:
+            if isinstance(stdin := launch.stdin, bytes):
+                in_memory.append(stdin := _memory_file(stdin))
+                os.lseek(stdin, 0, os.SEEK_SET)
+            descriptors = [in_memory[0], self._nothing if stdin is None else stdin]
             for name, sink in ("stdout", output.stdout), ("stderr", output.stderr):
-                stream = (
+                streams.append(
                     FileStream(f"{channel.folder}/{name}", sink)
                     if launch.keep_processes
                     else PipeStream(self.pipes, sink)
                 )
-                resources.callback(stream.close)
-                descriptors.append(stream.writer)
+                descriptors.append(streams[-1].writer)
                 if channel.workspace.is_lent:
                     # Or `echo >/dev/stderr` would be refused. No path leads to a pipe from outside its processes.
-                    os.fchmod(stream.writer, 0o666)
+                    os.fchmod(descriptors[-1], 0o666)
             self.pipes.watch(bell := channel.open_bell(), channel.ring)
-            resources.callback(channel.close)
-            resources.callback(self.pipes.drain, bell)
-            return await self._supervise(launch, channel.folder, descriptors)
+            kind = wire.SPAWNING if isinstance(launch.program, Command) and not confinement else wire.FORKING
+            return await self._supervise(launch, kind, channel.folder, descriptors)
+        finally:
+            for descriptor in in_memory:
+                os.close(descriptor)
+            if bell is not None:
+                self.pipes.drain(bell)
+            channel.close()
+            for stream in reversed(streams):
+                stream.close()
 
     async def close(self) -> None:
         for launcher in self._launchers.values():
@@ -125,29 +146,14 @@ class Host:
         channel.workspace.lend(self.user)
         return launch
 
-    def _stdin(self, launch: Launch, resources: ExitStack) -> int:
-        if launch.stdin is None:
-            return self._nothing
-        return launch.stdin if isinstance(launch.stdin, int) else self._memory_file(launch.stdin, resources)
-
-    def _confinement(self, launch: Launch) -> tuple[dict[str, float], Any] | None:
+    def _confinement(self, launch: Launch) -> _Confinement | None:
         """What takes a fork, since a spawned program cannot be told to give it up."""
         rlimits = {name: int(most) for name, most in launch.limits.items() if name in _PER_PROCESS}
         user = (self.user.uid, self.user.gid, self.user.groups) if self.user and launch.wrappers is None else None
-        return (rlimits, user) if rlimits or user else None  # type: ignore[return-value]
+        return (rlimits, user) if rlimits or user else None
 
-    async def _supervise(self, launch: Launch, workspace: str, descriptors: list[int]) -> Ending:
-        order = (
-            launch.timeout,
-            self._kill_grace,
-            launch.keep_processes,
-            workspace,
-            launch.fence and launch.fence.for_keeper,
-            {name: most for name, most in launch.limits.items() if name not in _PER_PROCESS},
-            launch.wrappers or 0,
-            launch.tied,
-        )
-        launcher, keeper, waiting = self._hand_over(launch, order, descriptors)
+    async def _supervise(self, launch: Launch, kind: bytes, workspace: str, descriptors: list[int]) -> Ending:
+        launcher, keeper, waiting = self._hand_over(launch, kind, self._order(launch, workspace), descriptors)
         while True:
             try:
                 report = await waiting
@@ -170,12 +176,18 @@ class Host:
         timed_out, cut_short = stopped == wire.DEADLINE, stopped in (wire.ASKED, wire.FENCED)
         return Ending(128 + signal if signal else code, signal, timed_out, cut_short, killed, spared, *usage)
 
+    def _order(self, launch: Launch, workspace: str) -> bytes:
+        fence = launch.fence.for_keeper if launch.fence else None
+        limits = {name: most for name, most in launch.limits.items() if name not in _PER_PROCESS}
+        terms = fence, launch.timeout, self._kill_grace, launch.keep_processes, workspace, limits
+        order = marshal.dumps((*terms, launch.wrappers or 0, launch.tied), wire.MARSHAL_VERSION)
+        return (wire.WATCHFUL if fence or limits or launch.tied else wire.PLAIN) + order
+
     def _hand_over(
-        self, launch: Launch, order: tuple[Any, ...], descriptors: list[int]
+        self, launch: Launch, kind: bytes, order: bytes, descriptors: list[int]
     ) -> tuple[Launcher, Keeper, asyncio.Future[Any]]:
         program = launch.program
         interpreter = BARE if isinstance(program, Command) else program.interpreter
-        kind = wire.SPAWNING if isinstance(program, Command) and not self._confinement(launch) else wire.FORKING
         # An idle keeper or launcher may have been killed a moment ago. An order that was not sent started nothing.
         for _ in range(100):
             launcher, keeper = self._launcher(interpreter, launch.keep_processes), None
@@ -199,8 +211,8 @@ class Host:
             self._launchers[interpreter, keep_processes] = launcher
         return launcher
 
-    def _encode(self, launch: Launch, channel: Channel) -> bytes:
-        env, program, confinement = launch.env, launch.program, self._confinement(launch)
+    def _encode(self, launch: Launch, channel: Channel, confinement: _Confinement | None) -> bytes:
+        env, program = launch.env, launch.program
         if "PATH" in env:
             env = env | {"PATH": f"{self.kit.tools}:{env['PATH']}"}
         parts: Any
@@ -209,21 +221,23 @@ class Host:
             call = entering.call_of(program, launch, channel)
             parts = (call, variables, launch.working_dir, confinement and (channel.folder, *confinement, None))
         else:
-            command = (
-                program.argv,
-                (self._env[launch.keep_processes] if launch.wrappers is None else self._marker) | env,
-            )
-            parts = (
-                (None, None, launch.working_dir, (channel.folder, *confinement, command))
-                if confinement
-                else (*command, launch.working_dir)
-            )
+            env = (self._env[launch.keep_processes] if launch.wrappers is None else self._marker) | env
+            if confinement:
+                parts = (None, None, launch.working_dir, (channel.folder, *confinement, (program.argv, env)))
+            else:
+                parts = (_c_strings(program.argv), _c_strings(map("=".join, env.items())), launch.working_dir)
         return marshal.dumps(parts, wire.MARSHAL_VERSION)
 
-    @staticmethod
-    def _memory_file(data: bytes, resources: ExitStack) -> int:
-        descriptor = os.memfd_create("attune")
-        resources.callback(os.close, descriptor)
+
+def _c_strings(texts: Iterable[str]) -> list[bytes]:
+    return [text.encode(errors="surrogateescape") for text in texts]
+
+
+def _memory_file(data: bytes) -> int:
+    descriptor = os.memfd_create("attune")
+    try:
         files.write_all(descriptor, data)
-        os.lseek(descriptor, 0, os.SEEK_SET)
-        return descriptor
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor

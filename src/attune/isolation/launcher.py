@@ -1,7 +1,6 @@
 """The worker's side of a launcher and its keepers."""
 
 import asyncio
-import marshal
 import socket
 import subprocess
 from array import array
@@ -36,9 +35,9 @@ class Keeper:
         self._report: asyncio.Future[Any] | None = None
         self._loop.add_reader(connection.fileno(), self._receive)
 
-    def start(self, order: tuple[Any, ...], descriptors: list[int]) -> asyncio.Future[Any]:
+    def start(self, order: bytes, descriptors: list[int]) -> asyncio.Future[Any]:
         """The future gives the keeper's report, or None if the keeper is lost."""
-        _send(self._connection, marshal.dumps(order, wire.MARSHAL_VERSION), descriptors)
+        _send(self._connection, order, descriptors)
         self._report = self._loop.create_future()
         return self._report
 
@@ -65,7 +64,7 @@ class Keeper:
             return
         except OSError:
             message = b""
-        news = marshal.loads(message) if message else None
+        news = wire.read_report(message) if message else None
         if news is None:
             self.close()
         if self._report is not None:

@@ -12,6 +12,8 @@ _PRIVATE_FOLDER = stat.S_IFDIR | 0o700
 _PRIVATE_FIFO = stat.S_IFIFO | 0o600
 _KEPT = ("work", "files", "bell")
 _EMPTIED = ("parameters.json", "result")
+# A folder's time of change, in nanoseconds. Any entry that comes or goes moves it, which saves a listing.
+_UNTOUCHED = 1_234_567_890 * 10**9
 
 
 class Workspace:
@@ -69,12 +71,25 @@ class Workspace:
         try:
             if self.is_lent:
                 return not os.listdir(self.files_dir)
-            folders = self.working_dir, self.files_dir
-            return os.lstat(self.bell).st_mode == _PRIVATE_FIFO and all(
-                os.lstat(folder).st_mode == _PRIVATE_FOLDER and not os.listdir(folder) for folder in folders
-            )
+            is_whole = os.lstat(self.bell).st_mode == _PRIVATE_FIFO
+            return is_whole and _is_empty(self.working_dir) and _is_empty(self.files_dir)
         except OSError:
             return False
+
+
+def _is_empty(folder: str) -> bool:
+    found = os.lstat(folder)
+    if found.st_mode != _PRIVATE_FOLDER:
+        return False
+    if found.st_mtime_ns != _UNTOUCHED:
+        if os.listdir(folder):
+            return False
+        _date_as_untouched(folder)
+    return True
+
+
+def _date_as_untouched(folder: str) -> None:
+    os.utime(folder, ns=(_UNTOUCHED, _UNTOUCHED))
 
 
 class Workspaces:
@@ -95,16 +110,30 @@ class Workspaces:
 
     def take_back(self, workspace: Workspace) -> bool:
         """For one that `is_as_given`, with no process left in it. False if it has to be removed after all."""
+        folder = workspace.path
         try:
-            for name in os.listdir(workspace.path):
-                path = f"{workspace.path}/{name}"
-                if name in _EMPTIED:
-                    os.close(os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK))
-                elif name not in _KEPT:
-                    os.unlink(path)
+            if os.lstat(folder).st_mtime_ns != _UNTOUCHED:
+                _restock(folder)
+            for name in _EMPTIED:
+                # Not `truncate`: ext4 sends a truncated file to the disk when it is next closed, so that must be now.
+                os.close(os.open(f"{folder}/{name}", os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK))
             # No path that one action was given leads to another's files.
-            os.rename(workspace.path, spare := next(self._names))
+            os.rename(folder, spare := next(self._names))
         except OSError:
             return False
         self._spare.append(spare)
         return True
+
+
+def _restock(folder: str) -> None:
+    """Leaves it with what every workspace has, and with no link in the place of a file."""
+    lacking = set(_EMPTIED)
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name in _EMPTIED and entry.is_file(follow_symlinks=False):
+                lacking.remove(entry.name)
+            elif entry.name not in _KEPT:
+                os.unlink(entry.path)
+    for name in lacking:
+        write_private(f"{folder}/{name}", b"")
+    _date_as_untouched(folder)

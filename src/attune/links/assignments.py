@@ -1,6 +1,5 @@
 """From the rows of executions that are starting to what their worker needs, with every secret resolved."""
 
-import json
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,6 +11,7 @@ from attune.model.action import Action, Pack
 from attune.model.caller import Environment
 from attune.model.clock import milliseconds_between
 from attune.model.errors import DamageError, RefusedError
+from attune.model.jsontext import load
 from attune.model.retry import Retry
 from attune.model.secret import Grant
 from attune.model.secret_fields import Hidden, conceal, secret_paths, with_values
@@ -54,7 +54,7 @@ class Assignments:
     ) -> Assignment:
         number, uuid, user, digest, parameters, context, request, given, retry, limit, invoked, *stored = row
         token_key, definition, pack, config, *sealed = stored
-        action, terms = packs.action_from(definition), json.loads(request)
+        action, terms = packs.action_from(definition), load(request)
         # No other worker's work can take the place of one whose limit is its own worker's.
         has_rivals = limit and not action.concurrency.get("per_worker")
         assignment = Assignment(
@@ -63,18 +63,18 @@ class Assignments:
             user=user,
             action=action,
             pack_digest=digest,
-            parameters=json.loads(parameters),
-            context=json.loads(context),
-            config=json.loads(config or "{}"),
+            parameters=load(parameters),
+            context=load(context),
+            config=load(config) if config else {},
             timeout=terms["timeout"],
             keep_processes=terms.get("keep_processes", False),
-            working_dir=action.working_dir or json.loads(given).get("working_dir"),
+            working_dir=action.working_dir or load(given).get("working_dir"),
             access={"ATTUNE_TOKEN": action_tokens.token_for(token_key, number)},
             token_part=action_tokens.shared_part(token_key),
             waited_ms=milliseconds_between(invoked, now),
             trace=terms.get("trace", False),
             traceparent=terms.get("traceparent"),
-            fenced=bool(has_rivals or (retry and "abandoned" in Retry(**json.loads(retry)).when)),
+            fenced=bool(has_rivals or (retry and "abandoned" in Retry(**load(retry)).when)),
         )
         try:
             if self._encrypt:
@@ -90,9 +90,10 @@ class Assignments:
     def _reveal(
         self, connection: Connection, assignment: Assignment, pack: Pack, parameters: str | None, config: str | None
     ) -> None:
-        hidden = self._vault.open(connection, parameters, "A secret parameter")
-        assignment.parameters = with_values(assignment.parameters, hidden)
-        assignment.secret_fields = _named("The parameter", hidden)
+        if parameters:
+            hidden = self._vault.open(connection, parameters, "A secret parameter")
+            assignment.parameters = with_values(assignment.parameters, hidden)
+            assignment.secret_fields = _named("The parameter", hidden)
         if pack.config or config:
             hidden = self._vault.open(connection, config, f"The config of {assignment.action.pack}")
             values, hidden = self._lookups.config(

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable
 from itertools import accumulate
+from json.encoder import c_make_encoder, encode_basestring, encode_basestring_ascii  # type: ignore[attr-defined]
 from typing import Any
 
 from attune.model.errors import RefusedError, TooLargeError, shorten
@@ -14,9 +15,22 @@ _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _STEPS = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
 _NO_BRACKETS = bytes(byte for byte in range(256) if byte not in _STEPS)
 
+
+def _dumper(quote: Callable[[str], str], allow_nan: bool) -> Callable[[Any], str]:
+    """`JSONEncoder.encode` builds this anew at each call, which for a small value is most of its time."""
+    pieces = c_make_encoder(None, json.JSONEncoder().default, quote, None, ":", ",", False, False, allow_nan)
+    return lambda value: "".join(pieces(value, 0))
+
+
 # ASCII escapes carry NUL and lone surrogates through any database and any encoder.
-dump: Callable[[Any], str] = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-_dump_readably = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
+dump = _dumper(encode_basestring_ascii, allow_nan=False)
+_dump_readably = _dumper(encode_basestring, allow_nan=True)
+_read_from_start = json.JSONDecoder().raw_decode
+
+
+def load(text: str) -> Any:
+    """For what `dump` has written."""
+    return _read_from_start(text)[0]
 
 
 def as_text(value: Any) -> str:
@@ -82,19 +96,19 @@ def _depth_of(value: Any) -> int:
 
 def refuse_lone_surrogates(value: Any, field: str) -> None:
     """They are what a command line makes of bytes that are not UTF-8; no schema check or process can take them."""
-    if not _is_unicode(_dump_readably(value)):
+    if has_lone_surrogate(value):
         raise RefusedError(f"{_locate_surrogate(value, field)} is not valid Unicode text: it holds a lone surrogate.")
 
 
 def _locate_surrogate(value: Any, field: str) -> str:
     items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     for key, item in items:
-        in_key = isinstance(key, str) and not _is_unicode(key)
-        if in_key or (isinstance(item, (str, dict, list)) and not _is_unicode(_dump_readably(item))):
+        in_key = isinstance(key, str) and has_lone_surrogate(key)
+        if in_key or (isinstance(item, (str, dict, list)) and has_lone_surrogate(item)):
             inner = f"{field}.{shorten(key)}" if isinstance(key, str) else f"{field}[{key}]"
             return f"The name of {inner}" if in_key else _locate_surrogate(item, inner)
     return field
 
 
-def _is_unicode(text: str) -> bool:
-    return text.isascii() or not _SURROGATE.search(text)
+def has_lone_surrogate(value: Any) -> bool:
+    return not (text := _dump_readably(value)).isascii() and bool(_SURROGATE.search(text))

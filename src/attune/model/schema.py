@@ -53,8 +53,8 @@ def with_defaults(values: Any, schema: Any) -> Any:
     for name, declared in schema.get("properties", {}).items():
         if name not in merged and isinstance(declared, dict) and "default" in declared:
             merged[name] = declared["default"]
-    for name in merged:
-        for declared in for_property(schema, name):
+    for name, value in merged.items():
+        for declared in for_property(schema, name) if isinstance(value, (float, list, dict)) else ():
             merged[name] = with_defaults(merged[name], declared)
     return merged
 

@@ -10,7 +10,7 @@ _current: ContextVar[Masker | None] = ContextVar("masker", default=None)
 _make_record = logging.getLogRecordFactory()
 
 
-def mask_in_this_task(masker: Masker | None) -> None:
+def mask_in_this_task(masker: Masker) -> None:
     """Also in the tasks and threads that it goes on to start."""
     _current.set(masker)
     logging.setLogRecordFactory(_masked_record)

@@ -77,9 +77,12 @@ class MaskedStream:
 
 class Masker:
     def __init__(self, *finders: Finder) -> None:
-        self._finders = [finder for finder in finders if finder.values]
-        self.size = sum(finder.size for finder in finders)
+        self._finders: list[Finder] = []
+        self.size = 0
         """Of its secrets, in characters."""
+        for finder in finders:
+            if finder.values:
+                self.learn(finder)
 
     def learn(self, finder: Finder) -> None:
         """From now on, also in the streams that are open."""
@@ -111,12 +114,13 @@ class Masker:
 
     def json(self, text: str, value: Any) -> str:
         """`text` is `jsontext.dump(value)`."""
-        documents = [document for finder in self._finders for document in finder.documents]
         if not self._finders:
             return text
+        documents = [document for finder in self._finders for document in finder.documents]
         # One search of it all, with its escapes undone, is far quicker than one of each string in it.
-        plain = text.encode().decode("unicode_escape") if "\\" in text else text
-        plain = plain.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        if "\\" in (plain := text):
+            plain = text.encode().decode("unicode_escape")
+            plain = plain.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
         masker = self if self.text(plain) != plain else Masker()
         return jsontext.dump(masker._value(value, documents)) if masker is self or documents else text
 

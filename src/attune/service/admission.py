@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
@@ -29,12 +30,24 @@ def request_of(row: Mapping[str, Any], hidden: Hidden) -> dict[str, Any]:
     return given | {"action": row["action"], "parameters": parameters, "context": json.loads(row["context"])}
 
 
+def _is_conditional(row: dict[str, Any]) -> bool:
+    """Whether what becomes of it depends on other records."""
+    return bool(row["parent"] or row["idempotency_key"] or row["cancel_when_full"])
+
+
 class Admission:
     def __init__(self, vault: Vault) -> None:
         self._vault = vault
 
     def admit(self, connection: Connection, batches: list[list[dict[str, Any]]]) -> list[list[Admitted]]:
-        return [[self._admit(connection, row) for row in rows] for rows in batches]
+        admitted: list[Admitted] = []
+        for is_conditional, rows in groupby(chain(*batches), _is_conditional):
+            if is_conditional:
+                admitted += [self._admit(connection, row) for row in rows]
+            else:
+                admitted += [Admitted(number, is_fresh=True) for number in submissions.add(connection, list(rows))]
+        in_order = iter(admitted)
+        return [list(islice(in_order, len(rows))) for rows in batches]
 
     def stored_request(self, connection: Connection, row: Any) -> tuple[dict[str, Any], Hidden]:
         hidden = self._vault.open(connection, row.sealed_parameters, f"A secret parameter of execution {row.id}")
@@ -53,7 +66,7 @@ class Admission:
             self._refuse_if_different(connection, row, earlier)
             return Admitted(earlier, is_fresh=False)
         is_full = row["cancel_when_full"] and submissions.is_full(connection, row["limit_key"], row["limit_size"])
-        number = submissions.add(connection, row)
+        (number,) = submissions.add(connection, [row])
         if is_full:
             why = f"The concurrency limit of {row['limit_size']} was reached, and the action says `when_full: cancel`."
             transitions.cancel(connection, number, _BY_THE_LIMIT, why)

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -61,9 +61,10 @@ class Executions:
         self._settings = settings
 
     async def submit(self, caller: Caller, request: Any, wait: float = 0) -> str:
-        with submitting(caller) as caller:
-            stored = await self._store(caller, self._row(await self.prepare(caller, request)), wait)
-        return await self._answer(caller, stored, wait)
+        async def row(caller: Caller) -> dict[str, Any]:
+            return self._row(await self.prepare(caller, request))
+
+        return await self._submit(caller, row, wait)
 
     async def submit_batch(self, caller: Caller, requests: Sequence[Any]) -> list[str]:
         """All of them, or none."""
@@ -79,10 +80,11 @@ class Executions:
             return await self._accept(caller, rows) if rows else []
 
     async def rerun(self, caller: Caller, key: str, wait: float = 0) -> str:
-        with submitting(caller) as caller:
+        async def row(caller: Caller) -> dict[str, Any]:
             number, prepared = await self.prepare_again(caller, key)
-            stored = await self._store(caller, self._row(prepared) | {"rerun_of": number}, wait)
-        return await self._answer(caller, stored, wait)
+            return self._row(prepared) | {"rerun_of": number}
+
+        return await self._submit(caller, row, wait)
 
     async def prepare_again(self, caller: Caller, key: str, **changes: Any) -> tuple[int, Prepared]:
         """What the caller left to the action's defaults is left to them again."""
@@ -136,13 +138,11 @@ class Executions:
             lambda connection: self._vault.with_data_keys(connection, query(connection, caller.environment.id, *terms))
         )
 
-    async def _store(self, caller: Caller, row: dict[str, Any], wait: float) -> Admitted | str:
-        """Gives its record, unless that is to be waited for."""
-        return (await (self._insert([row]) if wait else self._accept(caller, [row])))[0]
-
-    async def _answer(self, caller: Caller, admitted: Admitted | str, wait: float) -> str:
-        if isinstance(admitted, str):
-            return admitted
+    async def _submit(self, caller: Caller, row: Callable[[Caller], Awaitable[dict[str, Any]]], wait: float) -> str:
+        with submitting(caller) as caller:
+            if not wait:
+                return (await self._accept(caller, [await row(caller)]))[0]
+            (admitted,) = await self._insert([await row(caller)])
         began = time.monotonic()
         if admitted.is_fresh:
             # To look at once would only slow it down. If it was so quick that its bell has rung, little is lost.
@@ -195,8 +195,7 @@ class Executions:
                 zip((row.id for row in found.rows), records.render_all(found, caller.environment), strict=True)
             )
         return [
-            others.get(each.id)
-            or records.render(row | {"id": each.id, "status": "pending"}, caller.environment, [], fleet)
+            others.get(each.id) or records.render_fresh(row, each.id, caller.environment, fleet)
             for row, each in zip(rows, admitted, strict=True)
         ]
 

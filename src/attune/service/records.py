@@ -1,7 +1,8 @@
 """Rows as the records that callers see. A result is spliced in as stored, since parsing 16 MiB would stall a server."""
 
-import json
 from collections.abc import Mapping
+from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 from attune.model import jsontext
@@ -15,7 +16,9 @@ _COPIED = (
     *("status", "return_code", "error_kind", "cancelled_by", "attempt", "retry_of", "retried_by", "rerun_of"),
     *("parent", "operation", "cpu_seconds", "peak_memory"),
 )
-_EMPTY_WHEN_OMITTED = {"parameters": "null", "context": "{}", "result": "null", "messages": "[]"}
+_LARGE = ("parameters", "context", "result", "messages")
+_copied_of, _large_of = itemgetter(*_COPIED), itemgetter(*_LARGE)
+_UNSET = dict.fromkeys((*_COPIED, "result", "result_size", "error", "holder")) | {"status": "pending"}
 _REQUEST: dict[str, Any] = {"on": None, "labels": {}, "prefer": {}, "priority": 0, "retries": 0}
 
 
@@ -27,16 +30,29 @@ def render_all(found: Found, environment: Environment) -> list[str]:
 
 
 def render(row: Mapping[str, Any], environment: Environment, files: list[str], fleet: Fleet | None) -> str:
-    omitted = [
-        name for name in _EMPTY_WHEN_OMITTED if row.get(name) is None and (name != "result" or row.get("result_size"))
-    ]
-    record = {name: row.get(name) for name in _COPIED} | {
+    parameters, context, result, messages = large = _large_of(row)
+    omitted = [name for name, text in zip(_LARGE, large, strict=True) if text is None]
+    if result is None and not row["result_size"]:
+        omitted.remove("result")
+    record = dict(zip(_COPIED, _copied_of(row), strict=True)) | {
         "environment": environment.name,
         "environment_uuid": environment.uuid,
-        "request": _REQUEST | json.loads(row["request"]),
         "files": files,
         "waiting_for": waiting_for(row, fleet),
         "omitted": omitted,
     }
-    spliced = "".join(f',"{name}":{row.get(name) or empty}' for name, empty in _EMPTY_WHEN_OMITTED.items())
-    return f'{jsontext.dump(record)[:-1]}{spliced},"error":{row.get("error") or "null"}}}'
+    return (
+        f'{jsontext.dump(record)[:-1]},"request":{_in_full(row["request"])},"parameters":{parameters or "null"},'
+        f'"context":{context or "{}"},"result":{result or "null"},"messages":{messages or "[]"},'
+        f'"error":{row["error"] or "null"}}}'
+    )
+
+
+def render_fresh(row: dict[str, Any], number: int, environment: Environment, fleet: Fleet) -> str:
+    """Of a row as it was submitted."""
+    return render(_UNSET | row | {"id": number}, environment, [], fleet)
+
+
+@lru_cache(256)
+def _in_full(request: str) -> str:
+    return jsontext.dump(_REQUEST | jsontext.load(request))

@@ -67,9 +67,10 @@ _PREPARED: dict[tuple[str, str], tuple[bool, Checker]] = {}
 def check_shape(request: Any) -> None:
     if not isinstance(request, dict):
         raise RefusedError('A request must be a JSON object, such as {"action": "core.noop"}.')
-    for name, value in request.items():
-        jsontext.refuse_lone_surrogates(name, "The name of a field")
-        jsontext.refuse_lone_surrogates(value, name)
+    if jsontext.has_lone_surrogate(request):
+        for name, value in request.items():
+            jsontext.refuse_lone_surrogates(name, "The name of a field")
+            jsontext.refuse_lone_surrogates(value, name)
     _REQUEST.check(request, "The request")
 
 
@@ -94,6 +95,7 @@ class Submission:
         self._vault = vault
         self._settings = settings
         self._has_secret, self._checker = _prepared(version.digest, action)
+        self._by_kind: dict[str, dict[str, Any]] = {}
         self._common = {
             "environment_id": caller.environment.id,
             "user": caller.user,
@@ -131,25 +133,32 @@ class Submission:
             self._checker.check(parameters, action.ref, [path for path, _ in hidden])
         if (action.runner_type not in _TAKE_NO_VARIABLES and not action.convention) or action.stdin_format == "dotenv":
             refuse_unfit("PARAM_", parameters, "parameter")
-        given = {name: request[name] for name in _GIVEN if request.get(name) not in (None, {})}
-        terms = self._terms(given, action.timeout_parameter and parameters.get(action.timeout_parameter))
+        given = {name: request[name] for name in _GIVEN if name in request and request[name] not in (None, {})}
+        given["defaulted"] = [name for name in parameters if name not in passed]
+        seconds = action.timeout_parameter and parameters.get(action.timeout_parameter)
         text = jsontext.dump(shown) if hidden else text
-        return (
-            self._common
-            | self._placement(terms, shown, taker)
-            | {
-                "seal": partial(self._vault.seal, hidden=hidden) if hidden else None,
-                "hidden": hidden,
-                "uuid": str(uuid.uuid4()),
-                "parameters": text,
-                "parameters_size": len(text),
-                "context": jsontext.dump(_context(request.get("context") or {})),
-                "request": jsontext.dump(terms),
-                "given": jsontext.dump(given | {"defaulted": [name for name in parameters if name not in passed]}),
-                "retry": jsontext.dump(action.retry | {"retries": terms["retries"]}) if "retries" in terms else None,
-                "idempotency_key": (key := request.get("idempotency_key")) and self._digest(self._caller.user, key),
-            }
-        )
+        # By what is shown, since a hash of a secret would give a weak one away.
+        limited_by = [shown.get(name) for name in action.concurrency.get("by", ())]
+        if (kind := jsontext.dump([given, seconds, limited_by, taker])) not in self._by_kind:
+            self._by_kind[kind] = self._common | self._shared(given, seconds, limited_by, taker)
+        return self._by_kind[kind] | {
+            "seal": partial(self._vault.seal, hidden=hidden) if hidden else None,
+            "hidden": hidden,
+            "uuid": str(uuid.uuid4()),
+            "parameters": text,
+            "parameters_size": len(text),
+            "context": _context(request.get("context")),
+            "idempotency_key": (key := request.get("idempotency_key")) and self._digest(self._caller.user, key),
+        }
+
+    def _shared(self, given: dict[str, Any], seconds: Any, limited_by: list[Any], taker: str | None) -> dict[str, Any]:
+        """The columns that most requests of a batch have in common."""
+        terms = self._terms(given, seconds)
+        return self._placement(terms, limited_by, taker) | {
+            "request": jsontext.dump(terms),
+            "given": jsontext.dump(given),
+            "retry": jsontext.dump(self.action.retry | {"retries": terms["retries"]}) if "retries" in terms else None,
+        }
 
     def _terms(self, given: dict[str, Any], seconds: Any) -> dict[str, Any]:
         """What holds for it, from the request or else from the action."""
@@ -175,7 +184,7 @@ class Submission:
         }
         return {name: value for name, value in terms.items() if value}
 
-    def _placement(self, terms: dict[str, Any], shown: dict[str, Any], taker: str | None) -> dict[str, Any]:
+    def _placement(self, terms: dict[str, Any], limited_by: list[Any], taker: str | None) -> dict[str, Any]:
         action, limit = self.action, self.action.concurrency
         environment, labels = self._caller.environment.id, terms.get("labels", {})
         wishes = terms.get("prefer", {}), bool(self._caller.parent), action.sandbox
@@ -185,8 +194,7 @@ class Submission:
         limit_key = None
         if limit:
             owner = [limit["group"]] if "group" in limit else action.ref
-            # By what is shown, since a hash of a secret would give a weak one away.
-            limit_key = self._digest(owner, *(shown.get(name) for name in limit.get("by", ())))
+            limit_key = self._digest(owner, *limited_by)
             limit_key = PER_WORKER + limit_key if limit.get("per_worker") else limit_key
             lane = demand if limit.get("by") else queue.side_lane(demand, limit_key, limit["limit"])
         timing = {"rank": -terms.get("priority", 0), "start_within": terms.get("start_within")}
@@ -197,9 +205,10 @@ class Submission:
         return sha256(text.encode()).hexdigest()[:40]
 
 
-def _context(values: dict[str, Any]) -> dict[str, Any]:
-    if values:
-        refuse_unfit("ATTUNE_CONTEXT_", values, "context key")
-        if too_large := as_variables("ATTUNE_CONTEXT_", values)[1]:
-            raise RefusedError(f"The context key {too_large[0]!r} is too large for the environment. Use a parameter.")
-    return values
+def _context(values: dict[str, Any] | None) -> str:
+    if not values:
+        return "{}"
+    refuse_unfit("ATTUNE_CONTEXT_", values, "context key")
+    if too_large := as_variables("ATTUNE_CONTEXT_", values)[1]:
+        raise RefusedError(f"The context key {too_large[0]!r} is too large for the environment. Use a parameter.")
+    return jsontext.dump(values)

@@ -28,7 +28,7 @@ def messages(found: Found, row: AnyRow, start: int = 0) -> list[dict[str, str]]:
 
 def record(found: Found, row: AnyRow) -> Mapping[str, Any]:
     """The row's columns, as they would be had it run in the clear."""
-    stored: Mapping[str, Any] = row._mapping  # type: ignore[assignment]
+    stored = row._asdict()
     if row.id not in found.keys and not is_sealed(row.result or ""):
         return stored
     result, said = None, messages(found, row)

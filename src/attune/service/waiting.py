@@ -11,9 +11,9 @@ from attune.store.operations import HELD
 
 def waiting_for(row: Mapping[str, Any], fleet: Fleet | None) -> str | None:
     """None if it is not pending, or is about to start."""
-    if row["status"] != "pending" or row.get("holder") or fleet is None:
+    if row["status"] != "pending" or row["holder"] or fleet is None:
         return None
-    if (due := row.get("not_before")) == HELD:
+    if (due := row["not_before"]) == HELD:
         return "its turn in its operation"
     if due:
         return f"the end of its retry delay, at {due[:19]}Z"

@@ -26,7 +26,6 @@ Operation = Callable[[Connection, list[Any]], list[Any]]
 
 _MOST_IN_A_GROUP = 500
 _TRIES = 3
-_LONGEST_GATHERING_SECONDS = 0.006
 _CLOSING_SECONDS = 5
 
 
@@ -53,7 +52,8 @@ class Database:
         self._loop = asyncio.get_running_loop()
         self._connection: Connection | None = None
         self._why_closed = f"The database {self.backend.name} is not open yet."
-        self._changes: queue.SimpleQueue[_Change | None] = queue.SimpleQueue()
+        self._changes: queue.SimpleQueue[list[_Change] | None] = queue.SimpleQueue()
+        self._gathered: list[_Change] = []
         self._readers = ThreadPoolExecutor(settings.database.max_connections, "attune-reader")
         self._writer = threading.Thread(target=self._write_for_ever, name="attune-writer", daemon=True)
 
@@ -111,8 +111,16 @@ class Database:
         """Like `write`, but the items that wait for the same commit are handed to `change` together."""
         if self._connection is None:
             raise UnreachableError(self._why_closed)
-        self._changes.put(waiting := _Change(change, item, self._loop.create_future()))
+        if not self._gathered:
+            self._loop.call_soon(self._hand_over)
+        self._gathered.append(waiting := _Change(change, item, self._loop.create_future()))
         return waiting.future
+
+    def _hand_over(self) -> None:
+        """After the tasks that are ready have had their turn, or the writer would wake for the first one's alone."""
+        if self._gathered:
+            self._changes.put(self._gathered)
+            self._gathered = []
 
     async def erase_old_pages(self) -> None:
         """If the database is too busy for that, they go when next reused."""
@@ -120,6 +128,7 @@ class Database:
             await self._loop.run_in_executor(self._readers, self.backend.erase_old_pages)
 
     def close(self) -> None:
+        self._hand_over()
         self._changes.put(None)
         if self._connection:
             self._writer.join(_CLOSING_SECONDS)
@@ -133,18 +142,16 @@ class Database:
         next_poll = time.monotonic() + self.backend.poll_seconds
         while True:
             # What arrived during the last commit forms the next.
-            group: list[_Change | None] = []
+            changes: list[_Change] = []
+            more: list[_Change] | None = []
             with suppress(queue.Empty):
-                group.append(self._changes.get(timeout=self.backend.poll_seconds))
-                while len(group) < _MOST_IN_A_GROUP:
-                    group.append(self._changes.get_nowait())
-            if changes := [change for change in group if change]:
-                began = time.monotonic()
+                more = self._changes.get(timeout=self.backend.poll_seconds)
+                while more:
+                    changes += more
+                    more = self._changes.get_nowait() if len(changes) < _MOST_IN_A_GROUP else []
+            if changes:
                 self._commit(self._connection, changes)
-                # Writes that come together mean a backlog. Fewer, larger commits then leave more for the actions.
-                if len(changes) > 1 and self.backend.is_local:
-                    time.sleep(min(2 * (time.monotonic() - began), _LONGEST_GATHERING_SECONDS))
-            if len(changes) < len(group):
+            if more is None:
                 return
             if time.monotonic() >= next_poll:
                 next_poll = time.monotonic() + self.backend.poll_seconds

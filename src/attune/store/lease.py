@@ -12,7 +12,7 @@ from attune.store.transaction import is_postgres, moment
 SECONDS = 5
 
 _OURS_OR_EXPIRED = or_(lease.c.holder == bindparam("me"), lease.c.expires < bindparam("now"))
-_RENEW = update(lease).values(holder=bindparam("me"), expires=bindparam("until"))
+_RENEW = update(lease).values(holder=bindparam("me"), expires=bindparam("until")).returning(lease.c.id)
 _KEEP = Prepared(_RENEW.where(lease.c.holder == bindparam("me")))
 # A server that is frozen with the lock in its hand must not hold up the writes of the one that is standing by.
 _TAKE = Prepared(
@@ -34,7 +34,7 @@ def take(connection: Connection, me: str) -> bool:
     if not is_postgres(connection):
         return True
     values = {"me": me, "now": moment(connection), "until": moment(connection, SECONDS)}
-    return bool(_KEEP.change(connection, values) or _TAKE.change(connection, values))
+    return bool(_KEEP.rows(connection, **values) or _TAKE.rows(connection, **values))
 
 
 def borrow(connection: Connection) -> bool:

@@ -12,6 +12,7 @@ import psycopg
 from attune.model import jsontext
 from attune.model.news import News
 from attune.model.worker import REMOTE
+from attune.store.pipeline import Pipeline
 from attune.telemetry import counts
 
 _SERVERS = "attune_servers"
@@ -29,18 +30,13 @@ class Notifications:
         self._options = {name: value for name, value in options.items() if name != "context"}
         self._sender = os.urandom(6).hex()
 
-    def send(self, driver: psycopg.Connection, news: News) -> None:
+    def send(self, pipeline: Pipeline, news: News) -> None:
         general = {name: value for name in ("queue", "timers", "progressed", "ended") if (value := getattr(news, name))}
         letters = [(_SERVERS, general)] if general else []
         letters += [(_channel_of(holder), {"assigned": {holder: ids}}) for holder, ids in news.assigned.items()]
         letters += [(_channel_of(holder), {"stops": [holder]}) for holder in news.stops]
-        if letters:
-            texts = [text for channel, content in letters for text in (channel, self._payload(content))]
-            if len(letters) == 1:
-                driver.execute("SELECT pg_notify(%s, %s)", texts)
-            else:
-                statement = "SELECT pg_notify(c, p) FROM unnest(%s::text[], %s::text[]) AS letter(c, p)"
-                driver.execute(statement, [texts[::2], texts[1::2]])
+        for channel, content in letters:
+            pipeline.later(b"SELECT pg_notify($1, $2)", (channel, self._payload(content)))
 
     async def listen(self, as_server: bool, incarnation: str | None, hear: Callable[[News], None]) -> None:
         """Until cancelled. Outages are for the reads and writes to report."""

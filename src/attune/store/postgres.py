@@ -14,6 +14,7 @@ from sqlalchemy.exc import DBAPIError
 from attune.model.errors import AttuneError, RefusedError, StorageError, UnreachableError
 from attune.model.news import News
 from attune.store.notifications import Notifications
+from attune.store.pipeline import Pipeline
 
 SCHEMA = "attune"
 _SESSION = {
@@ -66,6 +67,7 @@ class Postgres:
             return made
 
         self._writer, self._readers = engine(1, "READ COMMITTED"), engine(max_connections, "REPEATABLE READ")
+        event.listen(self._writer, "do_connect", _connect_to_write)
         self._notifications = Notifications({**self._readers.dialect.create_connect_args(url)[1], **options})
 
     def connect(self) -> Connection:
@@ -91,7 +93,10 @@ class Postgres:
             yield connection
 
     def tell_others(self, connection: Connection, news: News) -> None:
-        self._notifications.send(_driver(connection), news)
+        pipeline: Pipeline = connection.info["pipeline"]
+        # An error that came with the commit would leave a doubt whether that was made.
+        pipeline.catch_up()
+        self._notifications.send(pipeline, news)
 
     async def listen(self, as_server: bool, incarnation: str | None, hear: Callable[[News], None]) -> None:
         await self._notifications.listen(as_server, incarnation, hear)
@@ -141,6 +146,12 @@ class Postgres:
 def _driver(connection: Connection) -> psycopg.Connection:
     driver: Any = connection.connection.driver_connection
     return driver  # type: ignore[no-any-return]
+
+
+def _connect_to_write(_: object, record: Any, arguments: Any, options: Any) -> Pipeline:
+    # Were the driver to prepare statements too, it would have the server forget them all at a rollback.
+    pipeline = record.info["pipeline"] = Pipeline.connect(*arguments, **options, prepare_threshold=None)
+    return pipeline
 
 
 def _configure(driver: psycopg.Connection, record: Any) -> None:

@@ -3,8 +3,9 @@
 Going through `Connection.execute` each time costs several times what SQLite itself does.
 """
 
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ClauseElement, Connection, bindparam, text
 from sqlalchemy.ext.compiler import compiles
@@ -42,34 +43,48 @@ def upsert(table: str, key: Sequence[str], *others: str, keeping: Sequence[str] 
     )
 
 
+class _Form(NamedTuple):
+    sql: str
+    constants: dict[str, Any]
+    numbered: bytes
+    """With $1 and so on for the `names`."""
+    names: list[str]
+
+    def in_order(self, values: dict[str, Any]) -> list[Any]:
+        return list(map((self.constants | values).__getitem__, self.names))
+
+
 class Prepared:
     """Values pass to the driver and back as they are, and rows are plain tuples."""
 
     def __init__(self, statement: ClauseElement) -> None:
         self._statement = statement
-        self._by_dialect: dict[str, tuple[str, dict[str, Any]]] = {}
+        self._by_dialect: dict[str, _Form] = {}
 
     def rows(self, connection: Connection, **values: Any) -> Sequence[Any]:
-        sql, constants = self._compiled(connection)
-        cursor = connection.connection.cursor()
-        cursor.execute(sql, constants | values)
+        form, driver = self._form(connection), connection.connection
+        if pipeline := driver.info.get("pipeline"):
+            return pipeline.rows(form.numbered, form.in_order(values))  # type: ignore[no-any-return]
+        cursor = driver.cursor()
+        cursor.execute(form.sql, form.constants | values)
         return cursor.fetchall()
 
-    def change(self, connection: Connection, *each: dict[str, Any]) -> int:
-        """Runs it once for each set of values, and returns the number of rows changed."""
-        sql, constants = self._compiled(connection)
-        cursor = connection.connection.cursor()
-        if len(each) == 1:
-            cursor.execute(sql, constants | each[0])
+    def change(self, connection: Connection, *each: dict[str, Any]) -> None:
+        """Runs it once for each set of values. On PostgreSQL, its error may come from a later statement."""
+        form, driver = self._form(connection), connection.connection
+        if pipeline := driver.info.get("pipeline"):
+            for values in each:
+                pipeline.later(form.numbered, form.in_order(values))
         else:
-            cursor.executemany(sql, [constants | values for values in each])
-        return cursor.rowcount
+            driver.cursor().executemany(form.sql, [form.constants | values for values in each])
 
-    def _compiled(self, connection: Connection) -> tuple[str, dict[str, Any]]:
+    def _form(self, connection: Connection) -> _Form:
         if (name := connection.dialect.name) not in self._by_dialect:
             compiled: Any = self._statement.compile(dialect=connection.dialect)
             constants = {key: bind.value for bind, key in compiled.bind_names.items() if not bind.required}
             # This writes in the few literals that SQLAlchemy leaves for the last moment.
             sql = compiled.construct_expanded_state(dict.fromkeys(compiled.bind_names.values()) | constants).statement
-            self._by_dialect[name] = sql, constants
+            names = list(dict.fromkeys(re.findall(r"%\((\w+)\)s", sql)))
+            numbered = sql % {each: f"${number}" for number, each in enumerate(names, 1)} if names else sql
+            self._by_dialect[name] = _Form(sql, constants, numbered.encode(), names)
         return self._by_dialect[name]

@@ -2,14 +2,16 @@
 
 import json
 import uuid
+from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import Connection, func, insert, literal, select, text
+from sqlalchemy import Connection, Integer, func, insert, literal, select
 
+from attune.model import jsontext
 from attune.store import secrets
-from attune.store.prepared import Prepared
 from attune.store.tables import Text, execution, execution_secret
-from attune.store.transaction import alone_with, alongside, moment, write_of
+from attune.store.transaction import alone_with, alongside, is_postgres, moment, write_of
 
 c = execution.c
 _REPEATED = (
@@ -29,21 +31,39 @@ _SUBMITTED = (
     "start_by",
     "messages",
 )
-_INSERT = Prepared(
-    text(f"""INSERT INTO execution ("{'", "'.join(_SUBMITTED)}") VALUES (:{", :".join(_SUBMITTED)}) RETURNING id""")
-)
+_values_of = itemgetter(*_SUBMITTED)
+_COLUMNS = ", ".join(f'"{name}"' for name in _SUBMITTED)
+_INSERT_EACH = f"INSERT INTO execution ({_COLUMNS}) VALUES ({', '.join('?' * len(_SUBMITTED))})"
+_TYPES = ", ".join(f'"{name}" {"bigint" if isinstance(c[name].type, Integer) else "text"}' for name in _SUBMITTED)
+_INSERT_ALL = f"""
+    INSERT INTO execution ({_COLUMNS})
+    SELECT {_COLUMNS} FROM json_to_recordset($1::json) AS given({_TYPES}) RETURNING id""".encode()
 
 
-def add(connection: Connection, row: dict[str, Any]) -> int:
-    """Fills in the row's times. Its `seal` encrypts its secret parameters with the key of this very transaction."""
-    news = write_of(connection).news
-    row["invoked"] = moment(connection)
-    row["start_by"] = row["start_within"] and moment(connection, row["start_within"])
-    number: int = _INSERT.rows(connection, **row)[0][0]
-    if row["seal"]:
-        secrets.set_parameters(connection, number, row["seal"](connection))
-    news.queue, news.timers = True, news.timers or bool(row["start_by"])
-    return number
+def add(connection: Connection, rows: Sequence[dict[str, Any]]) -> Sequence[int]:
+    """Fills in each row's times. Its `seal` encrypts its secret parameters with the key of this very transaction."""
+    news, now = write_of(connection).news, moment(connection)
+    for row in rows:
+        row["invoked"], row["start_by"] = now, row["start_within"] and moment(connection, row["start_within"])
+    ids = _insert(connection, rows)
+    for number, row in zip(ids, rows, strict=True):
+        if row["seal"]:
+            secrets.set_parameters(connection, number, row["seal"](connection))
+        news.timers |= bool(row["start_by"])
+    news.queue = True
+    return ids
+
+
+def _insert(connection: Connection, rows: Sequence[dict[str, Any]]) -> Sequence[int]:
+    """Both databases number the rows in the order in which they come."""
+    if is_postgres(connection):
+        given = jsontext.dump([dict(zip(_SUBMITTED, _values_of(row), strict=True)) for row in rows])
+        return sorted(number for (number,) in connection.info["pipeline"].rows(_INSERT_ALL, [given]))
+    cursor = connection.connection.cursor()
+    cursor.executemany(_INSERT_EACH, list(map(_values_of, rows)))
+    cursor.execute("SELECT last_insert_rowid()")
+    following = cursor.fetchall()[0][0] + 1
+    return range(following - len(rows), following)
 
 
 def with_key(connection: Connection, idempotency_key: str) -> int | None:

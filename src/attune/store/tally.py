@@ -49,8 +49,7 @@ def add(connection: Connection, now: str, endings: Iterable[Ended]) -> None:
         if waited is not None:
             counted.append((environment, slot, "", WAITED, bucket_of(waited), 1, round(waited)))
     # On PostgreSQL each connection has rows of its own, so that no two finishes wait for each other here.
-    driver: Any = connection.connection
-    _add(connection, counted, driver.driver_connection.info.backend_pid if is_postgres(connection) else 0)
+    _add(connection, counted, connection.info["pipeline"].pgconn.backend_pid if is_postgres(connection) else 0)
 
 
 def coarsen(connection: Connection, now: float) -> None:

@@ -49,9 +49,9 @@ def alongside(connection: Connection) -> None:
 
 
 def alone_with(connection: Connection, subject: str) -> None:
-    _lock(connection, "pg_advisory_xact_lock(hashtextextended(%s, 0))", subject)
+    _lock(connection, "pg_advisory_xact_lock(hashtextextended($1, 0))", subject)
 
 
 def _lock(connection: Connection, call: str, *arguments: str) -> None:
     if is_postgres(connection):
-        connection.connection.cursor().execute(f"SELECT {call}", arguments)
+        connection.info["pipeline"].rows(f"SELECT {call}".encode(), arguments)

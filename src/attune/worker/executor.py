@@ -20,11 +20,13 @@ from attune.model.execution import Outcome
 from attune.model.loops import patiently
 from attune.model.worker import Assignment, fenced_off, shut_down
 from attune.runtimes.base import ExecutionContext, ExecutionResult, Runtime, SetupError
+from attune.runtimes.local import LocalRuntime
 from attune.runtimes.registry import Registry
 from attune.secrets.logs import mask_in_this_task
 from attune.telemetry import counts, logs
 from attune.worker import context
 from attune.worker.artifacts import ArtifactManager
+from attune.worker.convoy import Convoy
 from attune.worker.dependencies import Environments, parts_of
 from attune.worker.isolations import Isolations
 from attune.worker.link import Link
@@ -54,6 +56,7 @@ class Equipment:
     packs: PackCache
     environments: Environments
     workspaces: Workspaces
+    convoy: Convoy
     directory: Path
     fence: Fence | None
     """None for a temporary worker, which is never given up for its silence."""
@@ -73,7 +76,7 @@ class Executor:
         self._artifacts = ArtifactManager(assignment, folder, equipment.link, limits, self._protection)
         self._steps = Steps(assignment, settings.worker.name)
         self._workspace: Workspace | None = None
-        self._running: asyncio.Task[ExecutionResult] | None = None
+        self._running: asyncio.Task[None] | None = None
         self._stop: Outcome | None = None
 
     async def execute(self) -> None:
@@ -83,6 +86,7 @@ class Executor:
         self._steps.begin("prepare")
         result = await self._run_until_stopped()
         self._steps.begin("capture")
+        await self._equipment.convoy.wait_for_others(self._assignment.id)
         outcome = await self._capture(result)
         self._steps.begin("files")
         await self._clear_workspace(outcome)
@@ -98,10 +102,8 @@ class Executor:
         counts.executions[counts.label_for(action), status] += 1
         counts.durations.observe(took)
         counts.queue_waits.observe(self._assignment.waited_ms)
-        # It holds nothing of the action's, and to mask it would cost more than the rest of the line.
-        mask_in_this_task(None)
         facts = {"action": action, "status": status, "duration_ms": took}
-        log.info("%s: %s after %d ms.", action, status, took, extra={"facts": facts})
+        logs.note(log, f"{action}: {status} after {took} ms.", facts)
 
     async def _run(self) -> ExecutionResult:
         equipment, assignment = self._equipment, self._assignment
@@ -142,6 +144,9 @@ class Executor:
         if self._steps.traceparent:
             prepared.env["TRACEPARENT"] = self._steps.traceparent
         counts.starts[prepared.runner, isolation.kind] += 1
+        # A keeper holds the deadline of the built-in languages.
+        if isinstance(runtime, LocalRuntime) and not assignment.action.image:
+            return await runtime.execute(prepared)
         return await self._execute_in_time(runtime, prepared)
 
     async def _consult_datastore(self, request: Any) -> Any:
@@ -162,11 +167,11 @@ class Executor:
 
     async def _run_until_stopped(self) -> ExecutionResult:
         """Whatever goes wrong becomes an error of one of the five kinds, so that the record can be finished."""
-        self._running = asyncio.create_task(self._run())
         if self._stop:
-            self._running.cancel()
+            return ExecutionResult(stopped=True)
+        self._running = task = asyncio.current_task()
         try:
-            return await self._running
+            return await self._run()
         except asyncio.CancelledError:
             if self._stop is None:
                 raise
@@ -180,6 +185,11 @@ class Executor:
         except Exception as error:
             log.exception("The runtime failed")
             return ExecutionResult(error=f"The runtime failed: {error!r}", error_kind="execution")
+        finally:
+            self._running = None
+            # That cancel was for the action, and not for the keeping of its record.
+            if task and self._stop:
+                task.uncancel()
 
     async def _execute_in_time(self, runtime: Runtime, prepared: ExecutionContext) -> ExecutionResult:
         seconds = prepared.timeout + self._equipment.settings.worker.kill_grace + _BACKSTOP_SECONDS

@@ -13,8 +13,10 @@ from attune.secrets.finder import MOST_SPELLED_OUT, Finder, shared_finder, token
 from attune.secrets.masking import Masker
 from attune.secrets.sealing import DataKey
 
+_NOTHING = Finder(())
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class Protection:
     masker: Masker
     key: DataKey | None = None
@@ -25,11 +27,13 @@ class Protection:
 
     @classmethod
     def of(cls, assignment: Assignment) -> Self:
-        fields = assignment.secret_fields
-        own = Finder(text for value in fields.values() for text in _texts(value))
-        finders = shared_finder(assignment.grant.values), own, token_finder(assignment.token_part)
-        warnings = [too_short_warning(name) for name, value in fields.items() if _is_too_short(value)]
-        if any(finder.size > MOST_SPELLED_OUT for finder in finders):
+        fields, warnings = assignment.secret_fields, []
+        stored = shared_finder(assignment.grant.values)
+        own = Finder(text for value in fields.values() for text in _texts(value)) if fields else _NOTHING
+        finders = stored, own, token_finder(assignment.token_part)
+        if fields:
+            warnings = [too_short_warning(name) for name, value in fields.items() if _is_too_short(value)]
+        if stored.size > MOST_SPELLED_OUT or own.size > MOST_SPELLED_OUT:
             warnings.append(
                 f"Its secrets are past {size_text(MOST_SPELLED_OUT)}, so the largest are masked only as they are, and"
                 " not in other spellings."

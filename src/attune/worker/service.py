@@ -22,6 +22,7 @@ from attune.model.worker import WORKERS_FOLDER, Assignment, Registration, fenced
 from attune.runtimes.abilities import Abilities
 from attune.runtimes.registry import Registry
 from attune.worker import run_as
+from attune.worker.convoy import Convoy
 from attune.worker.dependencies import Environments
 from attune.worker.directory import occupying
 from attune.worker.executor import Equipment, Executor
@@ -68,9 +69,8 @@ class Worker:
             async with background_tasks() as self._tasks:
                 self._tasks.start(presence.keep(on_given_up=lambda: self._stop_each(_GIVEN_UP)))
                 self._tasks.start(presence.keep_surveying())
-                if not presence.runtimes[CONTAINER]:
-                    await self._yard.tidy_up()
-                self._tasks.start(self._tidy_up_containers(presence))
+                await self._tidy_up_containers(presence)
+                self._tasks.start(self._keep_tidying(presence))
                 self._tasks.start(self._link.take_work(self._begin))
                 self._tasks.start(self._obey_stops())
                 yield presence.runtimes
@@ -114,13 +114,17 @@ class Worker:
         packs, workspaces = PackCache(settings.shared_dir / "packs", self._link), Workspaces(str(stage))
         isolations = Isolations(settings, host, abilities.bubblewrap, self._yard)
         environments = Environments(settings, host, isolations, workspaces)
-        return Equipment(settings, self._link, registry, isolations, packs, environments, workspaces, directory, fence)
+        parts = registry, isolations, packs, environments, workspaces, Convoy(worker.max_concurrent_tasks)
+        return Equipment(settings, self._link, *parts, directory, fence)
 
     async def _tidy_up_containers(self, presence: Presence) -> None:
+        if not presence.runtimes[CONTAINER]:
+            await self._yard.tidy_up()
+
+    async def _keep_tidying(self, presence: Presence) -> None:
         while True:
             await asyncio.sleep(_TIDYING_SECONDS)
-            if not presence.runtimes[CONTAINER]:
-                await self._yard.tidy_up()
+            await self._tidy_up_containers(presence)
 
     def _registration(self) -> Registration:
         worker = self._settings.worker
@@ -143,6 +147,7 @@ class Worker:
     def _begin(self, assignment: Assignment) -> None:
         executor = self._executors[assignment.id] = Executor(assignment, self._equipment)
         self._idle.clear()
+        self._equipment.convoy.join(assignment.id)
         self._tasks.start(self._execute(assignment.id, executor))
 
     async def _execute(self, execution_id: int, executor: Executor) -> None:
@@ -150,6 +155,7 @@ class Worker:
             await executor.execute()
         finally:
             del self._executors[execution_id]
+            self._equipment.convoy.leave(execution_id)
             if not self._executors:
                 self._idle.set()
 
