@@ -3,7 +3,6 @@
 import asyncio
 import re
 import sqlite3
-import threading
 from contextlib import closing
 from dataclasses import replace
 
@@ -120,16 +119,11 @@ def test_a_worker_whose_heartbeat_came_after_all_is_not_retired(store):
 def test_one_bad_write_does_not_fail_those_that_share_its_commit(store):
     async def scenario():
         reports = [Report(1, "u", outcome=Outcome(stopped="nonsense")), Report(2, "u", outcome=DONE)]
-        # The first write waits, and the next two gather behind it.
-        entered, gate = threading.Event(), threading.Event()
-        writes = [store.database.write(lambda _: (entered.set(), gate.wait()))]
-        entered.wait()
-        writes += [store.database.write_with_others(transitions.take_reports, ("a", report)) for report in reports]
-        gate.set()
+        writes = [store.database.write_with_others(transitions.take_reports, ("a", report)) for report in reports]
         return await asyncio.gather(*writes, return_exceptions=True)
 
     store.submit(), store.submit(), store.register("a"), store.place(), store.start("a")
-    _, bad, good = store.run(scenario())
+    bad, good = store.run(scenario())
     assert "known_stop" in str(bad) and good == "taken"
     assert store.sql("SELECT status FROM execution ORDER BY id") == [("running",), ("succeeded",)]
 

@@ -1,5 +1,6 @@
 """Looks at /proc in its own way, so as not to trust the code under test."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,3 +47,14 @@ def below(ancestor):
 
 def peak_memory(pid):
     return int(status(pid)["VmHWM"].split()[0]) * 1024
+
+
+def proportional_memory(pid):
+    lines = _read(pid, "smaps_rollup").splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(b"Pss:")) * 1024
+
+
+def processor_seconds(ancestor):
+    """With those of all that is below it, or was."""
+    stats = [_read(pid, "stat").rpartition(b")")[2].split() for pid in (ancestor, *below(ancestor))]
+    return sum(int(ticks) for fields in stats for ticks in fields[11:15]) / os.sysconf("SC_CLK_TCK")

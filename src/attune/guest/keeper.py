@@ -187,7 +187,7 @@ class Keeper:
             # What a living action starts after its TERM is its clean-up, and may finish.
             if not asked or self.status is not None:
                 everyone = not asked
-                family = processes.descendants(os.getpid())
+                family = [each for each in processes.tree_below(os.getpid()) if each.alive]
                 # A sandbox's own come first. They pass no TERM on, and to end them would end the rest at once.
                 ours = {os.getpid(), *(each.pid for each in family[: self.wrappers] if each.name == wire.WRAPPER)}
                 for process in family:

@@ -2,7 +2,6 @@
 
 import _signal as signal  # type: ignore[import-not-found]
 import _socket
-import fcntl
 import gc
 import os
 import site
@@ -69,7 +68,8 @@ def _start_wanted_keepers(worker: _socket.socket, keepers: set[int]) -> bool:
         except BlockingIOError:
             return True
         if not kind:
-            fcntl.fcntl(worker, fcntl.F_SETFL, 0)
+            # With it go any requests that are still unread, whose orders would otherwise wait for ever.
+            worker.close()
             return False
         try:
             pid = os.fork()

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import subprocess
 from array import array
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -94,6 +95,8 @@ class Launcher:
                 start_new_session=True,
             )
         self._idle: dict[bytes, list[Keeper]] = {wire.FORKING: [], wire.SPAWNING: []}
+        self._wanted: deque[tuple[bytes, socket.socket]] = deque()
+        self._connection.setblocking(False)
         self._loop = asyncio.get_running_loop()
         self.closed = self.has_launched = False
         self.started: asyncio.Future[str | None] = self._loop.create_future()
@@ -110,14 +113,30 @@ class Launcher:
             if not (keeper := self._idle[kind].pop()).gone:
                 return keeper
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            try:
-                _send(self._connection, kind, [theirs.fileno()])
-            except OSError:
-                ours.close()
-                self.close()
-                raise
+        self._wanted.append((kind, theirs))
+        try:
+            self._ask_for_keepers()
+        except OSError:
+            ours.close()
+            raise
         return Keeper(ours, kind)
+
+    def _ask_for_keepers(self) -> None:
+        """Its socket takes some 250 requests, and a worker with more slots may want more at once."""
+        try:
+            while self._wanted:
+                _send(self._connection, self._wanted[0][0], [self._wanted[0][1].fileno()])
+                self._wanted.popleft()[1].close()
+        except BlockingIOError:
+            self._loop.add_writer(self._connection.fileno(), self._ask_again)
+        except OSError:
+            self.close()
+            raise
+
+    def _ask_again(self) -> None:
+        self._loop.remove_writer(self._connection.fileno())
+        with suppress(OSError):
+            self._ask_for_keepers()
 
     def release(self, keeper: Keeper) -> None:
         if self.closed:
@@ -137,7 +156,10 @@ class Launcher:
                 self.started.set_result("Its Python ended before it was ready.")
             self._timer.cancel()
             self._loop.remove_reader(self._connection.fileno())
+            self._loop.remove_writer(self._connection.fileno())
             self._connection.close()
+            while self._wanted:
+                self._wanted.pop()[1].close()
             for keepers in self._idle.values():
                 while keepers:
                     keepers.pop().close()

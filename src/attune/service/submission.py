@@ -1,7 +1,7 @@
 """From a request to the row that records it. Whatever is wrong is refused here, before anything is stored."""
 
 import json
-import uuid
+import time
 from collections.abc import Sequence
 from functools import partial
 from hashlib import sha256
@@ -22,7 +22,7 @@ from attune.service.lookups import Filled
 from attune.service.permissions import check_parameters
 from attune.service.tokens import authority_of
 from attune.service.vault import Vault
-from attune.store import queue
+from attune.store import queue, submissions
 
 _SECONDS = {"type": ["number", "null"], "exclusiveMinimum": 0, "maximum": LONGEST_TIMEOUT}
 _NAME = {"type": ["string", "null"], "minLength": 1, "maxLength": 255}
@@ -144,7 +144,7 @@ class Submission:
         return self._by_kind[kind] | {
             "seal": partial(self._vault.seal, hidden=hidden) if hidden else None,
             "hidden": hidden,
-            "uuid": str(uuid.uuid4()),
+            "uuid": submissions.new_uuid(time.time()),
             "parameters": text,
             "parameters_size": len(text),
             "context": _context(request.get("context")),

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, bindparam, case, func, select
 
-from attune.model.clock import timestamp
 from attune.model.errors import AttuneError
-from attune.model.execution import UNFINISHED, Filter
+from attune.model.execution import Filter
 from attune.model.placement import Incarnation, LimitsInUse
-from attune.store import files, lease, queue, workers
+from attune.store import files, lease, listing, queue, workers
 from attune.store.prepared import Prepared, among
 from attune.store.tables import AnyRow, execution, execution_secret
 
@@ -32,6 +31,7 @@ _BY_UUID = _WHOLE.where(c.uuid == bindparam("key"))
 _LISTED = _WITH_KEY.add_columns(
     *_SMALL, *(case((size <= LARGEST_LISTED, c[name])).label(name) for name, size in _LARGE.items())
 )
+_LISTED_BY_IDS = _LISTED.where(among(c.id))
 _PROGRESS = _WITH_KEY.add_columns(
     *(c.id, c.uuid, c.status, c.worker, c.duration_ms, c.messages),
     *(c.action, c.demand, c.holder, c.not_before, c.limit_key, c.limit_size, c.parent),
@@ -88,29 +88,9 @@ def progress(connection: Connection, environment: int, key: int | str) -> Found:
 
 
 def page(connection: Connection, environment: int, wanted: Filter, cursor: int | None, count: int) -> Found:
-    """The queue comes in the order in which it will run, and everything else newest first."""
-    query = _LISTED.where(c.environment_id == environment).limit(count)
-    if wanted.finished is False:
-        query = query.where(c.id > (cursor or 0)).order_by(c.id)
-    else:
-        query = (query.where(c.id < cursor) if cursor else query).order_by(c.id.desc())
-    # Said outright, since only that lets the database use its index of unfinished rows.
-    if wanted.finished is False or (wanted.statuses and wanted.statuses <= set(UNFINISHED)):
-        query = query.where(c.finished.is_(None))
-    if wanted.finished:
-        query = query.where(c.finished.is_not(None))
-    if wanted.statuses:
-        query = query.where(c.status.in_(sorted(wanted.statuses)))
-    for name in "worker", "user", "action", "operation", "parent":
-        if (value := getattr(wanted, name)) is not None:
-            query = query.where(c[name] == value)
-    if wanted.allowed:
-        query = query.where(c.action.regexp_match(wanted.allowed))
-    if wanted.since:
-        query = query.where(c.invoked >= timestamp(wanted.since))
-    if wanted.until:
-        query = query.where(c.invoked < timestamp(wanted.until))
-    return _with_details(connection, connection.execute(query).all())
+    ids = listing.ids(connection, environment, wanted, cursor, count)
+    by_id = {row.id: row for row in connection.execute(_LISTED_BY_IDS, {"ids": str(ids)})} if ids else {}
+    return _with_details(connection, [by_id[number] for number in ids])
 
 
 def of_operation(connection: Connection, environment: int, key: str) -> Found:

@@ -1,7 +1,8 @@
 """How records come to be: from a request, or as the retry of another."""
 
 import json
-import uuid
+import os
+import time
 from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
@@ -38,6 +39,12 @@ _TYPES = ", ".join(f'"{name}" {"bigint" if isinstance(c[name].type, Integer) els
 _INSERT_ALL = f"""
     INSERT INTO execution ({_COLUMNS})
     SELECT {_COLUMNS} FROM json_to_recordset($1::json) AS given({_TYPES}) RETURNING id""".encode()
+
+
+def new_uuid(seconds: float) -> str:
+    """Of version 7, which starts with the time. Random ones would each dirty a page of their own in two indexes."""
+    start, rest = f"{int(seconds * 1000):012x}", os.urandom(10).hex()
+    return f"{start[:8]}-{start[8:]}-7{rest[:3]}-{'89ab'[int(rest[3], 16) % 4]}{rest[4:7]}-{rest[7:19]}"
 
 
 def add(connection: Connection, rows: Sequence[dict[str, Any]]) -> Sequence[int]:
@@ -83,7 +90,7 @@ def add_retry(connection: Connection, failed: int, delay: float, retry: str | No
     """Before the failed one is finished, while it still has all its columns."""
     request = json.loads(connection.execute(select(c.request).where(c.id == failed)).scalar_one())
     texts = {
-        "uuid": str(uuid.uuid4()),
+        "uuid": new_uuid(time.time()),
         "invoked": moment(connection),
         "not_before": moment(connection, delay),
         "start_by": moment(connection, delay + request["start_within"]) if "start_within" in request else None,

@@ -21,12 +21,13 @@ from sqlalchemy import (
     MetaData,
     Row,
     Table,
+    TextClause,
     UniqueConstraint,
     text,
     types,
 )
 
-REVISION = "0006"
+REVISION = "0007"
 
 AnyRow = Row[*tuple[Any, ...]]
 
@@ -47,6 +48,10 @@ def _index_where_set(name: str, *columns: str, unique: bool = False) -> Index:
     """Of the rows in which the first column is not null, so it does not grow with history."""
     is_set = text(f"{columns[0]} IS NOT NULL")
     return Index(f"execution_{name}", *columns, unique=unique, sqlite_where=is_set, postgresql_where=is_set)
+
+
+def _index_for_listing(column: str, only: TextClause | None = None) -> Index:
+    return Index(f"execution_by_{column}", "environment_id", column, "id", sqlite_where=only, postgresql_where=only)
 
 
 def _environment_id(primary_key: bool = False) -> Column[int]:
@@ -227,6 +232,7 @@ _IN_ONE_PLACE = (
     " + ".join(f"CAST({name} IS NOT NULL AS INTEGER)" for name in ("not_before", "lane", "holder", "finished")) + " = 1"
 )
 _UNFINISHED = text("finished IS NULL")
+ENDED_BADLY = text("finished IS NOT NULL AND status <> 'succeeded'")
 
 execution = Table(
     "execution",
@@ -300,6 +306,10 @@ execution = Table(
     *(_index_where_set(name, name) for name in ("holder", "not_before", "start_by", "limit_key", "reserved_for")),
     *(_index_where_set(name, name, "finished") for name in ("operation", "parent")),
     _index_where_set("idempotency_key", "idempotency_key", unique=True),
+    Index("execution_by_environment", "environment_id", "id"),
+    *map(_index_for_listing, ("action", "user", "invoked")),
+    _index_for_listing("worker", text("worker IS NOT NULL")),
+    _index_for_listing("status", ENDED_BADLY),
     sqlite_autoincrement=True,
 )
 

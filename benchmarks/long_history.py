@@ -1,0 +1,132 @@
+"""With 1,000,000 finished records against next to none, on each database: the rate, each listing, and the overview.
+
+The records are copies of a real one, spread over 30 days, 20 actions, 10 users and 10 workers, with 2% that failed and
+durations from 10 ms to a minute. The other side has 1,000, so that most of its pages are as full.
+"""
+
+import random
+import statistics
+import sys
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from figures import Figures, by_turns, seconds_of
+from served import ADD, rate_of_adding, serving
+from sqlalchemy import bindparam, insert, select
+
+from attune import config
+from attune.model.clock import timestamp
+from attune.store import submissions, tally
+from attune.store.backend import backend_of
+from attune.store.prepared import Prepared
+from attune.store.tables import execution
+from support.servers import Postgres
+
+SIZES = {"1,000": 1_000, "1,000,000": 1_000_000}
+SPAN = timedelta(days=30)
+PER_COMMIT = 20_000
+VARYING = ("uuid", "action", "user", "worker", "invoked", "started", "finished", "duration_ms", "return_code")
+COPIED = [each for each in execution.c if each.name not in ("id", "status")]
+COPY = Prepared(
+    insert(execution).from_select(
+        COPIED,
+        select(*(bindparam(each.name, type_=each.type) if each.name in VARYING else each for each in COPIED)).where(
+            execution.c.id == 1
+        ),
+    )
+)
+
+
+def listings():
+    def days_ago(days):
+        return timestamp(datetime.now(UTC) - timedelta(days=days))
+
+    return {
+        "list": {},
+        "queue": {"finished": False},
+        "results": {"finished": True},
+        "by action": {"action": "bench.job7"},
+        "by user": {"user": "user7"},
+        "by worker": {"worker": "worker7"},
+        "by a user who has none": {"user": "nobody"},
+        "by a status that none has": {"status": "timeout"},
+        "failures": {"status": "failure"},
+        "since a time with none after it": {"since": days_ago(-1)},
+        "a week, long ago": {"since": days_ago(27), "until": days_ago(20)},
+    }
+
+
+def past(count):
+    chance, start = random.Random(1), datetime.now(UTC) - SPAN
+    for number in range(count):
+        moment = start + SPAN * number / count
+        yield {
+            "uuid": submissions.new_uuid(moment.timestamp()),
+            "action": f"bench.job{chance.randrange(20)}",
+            "user": f"user{chance.randrange(10)}",
+            "worker": f"worker{chance.randrange(10)}",
+            **dict.fromkeys(("invoked", "started", "finished"), timestamp(moment)),
+            "duration_ms": round(10 * 6000 ** chance.random()),
+            "return_code": int(chance.random() < 0.02),
+        }
+
+
+def fill(api, count):
+    rate_of_adding(api, "bench.add", 1)
+    backend, records = backend_of(config.load(None, api.env)), past(count)
+    with closing(backend.connect()) as connection:
+        for start in range(0, count, PER_COMMIT):
+            batch, by_minute = [next(records) for _ in range(min(PER_COMMIT, count - start))], {}
+            for each in batch:
+                status = "failed" if each["return_code"] else "succeeded"
+                ended = tally.Ended(1, each["action"], status, each["duration_ms"], 1)
+                by_minute.setdefault(f"{each['finished'][:16]}Z", []).append(ended)
+            with backend.writing(connection):
+                COPY.change(connection, *batch)
+                for minute, endings in by_minute.items():
+                    tally.add(connection, minute, endings)
+    backend.close(None)
+    api.post("/prune").raise_for_status()
+
+
+def milliseconds_of(api, url, query):
+    return 1000 * statistics.median(
+        seconds_of(lambda: api.get(url, params=query).raise_for_status()) for _ in range(10)
+    )
+
+
+def compare(figures, new_database):
+    with ExitStack() as stack:
+        sides = {name: stack.enter_context(serving({"bench": {"add.py": ADD}}, new_database())) for name in SIZES}
+        for name, api in sides.items():
+            fill(api, SIZES[name])
+            api.overview = api.base_url.join("/")
+            token = api.headers["Authorization"].split()[1]
+            api.post(api.overview.join("sign-in"), data={"token": token}, headers={"Sec-Fetch-Site": "same-origin"})
+        pages = {name: ("/executions", query) for name, query in listings().items()}
+        pages |= {f"the overview of {period}": (None, {"period": period}) for period in ("1h", "24h", "7d")}
+        for title, (path, query) in pages.items():
+            times = by_turns(
+                9, {name: partial(milliseconds_of, api, path or api.overview, query) for name, api in sides.items()}
+            )
+            few, many = map(statistics.median, times.values())
+            ratios = [one / other for other, one in zip(*times.values(), strict=True)]
+            figures.show(f"{title}: {many:.1f} ms / {few:.1f} ms", ratios, "{:.2f}", at_most=2)
+        rates = by_turns(15, {name: partial(rate_of_adding, api, "bench.add", 1000) for name, api in sides.items()})
+    figures.show_each(rates, "{:.0f}/s")
+    figures.ratio(rates, *reversed(SIZES), at_least=0.9)
+
+
+def main():
+    figures = Figures()
+    print("SQLite")
+    compare(figures, lambda: None)
+    print("PostgreSQL")
+    with Postgres() as postgres:
+        compare(figures, postgres.new_database)
+    return figures.exit_status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,53 @@
+"""`null_workers.py PREFIX COUNT`: workers on PostgreSQL that start no process, and report each sum at once.
+
+All else of them is real. Each has its own connections, takes its own commits and refills its own slots.
+"""
+
+import asyncio
+import sys
+import uuid
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import uvloop
+
+from attune import config
+from attune.app import assembly
+from attune.app.role import Role
+from attune.model.execution import Outcome, Report
+from attune.model.loops import background_tasks
+from attune.model.worker import Registration
+
+
+class NullWorker:
+    def __init__(self, settings, link, temporary):
+        self.incarnation, self._link, self._own = uuid.uuid4().hex[:16], link, settings.worker
+
+    @asynccontextmanager
+    async def running(self):
+        own = {name: getattr(self._own, name) for name in ("name", "worker_type", "runtime_id", "labels", "exclusive")}
+        place = {"incarnation": self.incarnation, "temporary": False, "directory": "/", "host": "null", "port": None}
+        terms = {"runtimes": ["python"], "slots": self._own.max_concurrent_tasks, "heartbeat_interval": 3600}
+        await self._link.register(Registration(**own, **place, **terms))
+        async with background_tasks() as tasks:
+            tasks.start(self._link.take_work(lambda assignment: tasks.start(self._finish(assignment))))
+            yield {}
+
+    async def _finish(self, assignment):
+        outcome = Outcome(return_code=0, duration_ms=0, result=str(sum(assignment.parameters.values())))
+        await self._link.report(Report(assignment.id, assignment.uuid, outcome=outcome))
+
+
+async def main(prefix, count):
+    assembly.Worker, role = NullWorker, Role("worker", True, "default", "http://127.0.0.1")
+    async with AsyncExitStack() as stack:
+        for number in range(int(count)):
+            settings = config.with_worker_options(config.load(), f"{prefix}{number}", {})
+            parts = await stack.enter_async_context(assembly.assemble(settings, role))
+            await stack.enter_async_context(parts.running())
+        print("ready", flush=True)
+        # Until whoever started us closes stdin, or dies.
+        await asyncio.to_thread(sys.stdin.read)
+
+
+if __name__ == "__main__":
+    uvloop.run(main(*sys.argv[1:]))

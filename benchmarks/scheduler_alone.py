@@ -1,0 +1,54 @@
+"""The rate of one server and PostgreSQL with 200 workers whose actions cost nothing, and what each part spends."""
+
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import psycopg
+from figures import Figures, by_turns
+from served import ADD, WORKER, rate_of_adding, serving
+
+from support import processes
+from support.servers import Postgres
+
+PROCESSES, EACH_WITH = 8, 25
+COUNT = 10_000
+
+
+def make_room_for_them(postgres):
+    with psycopg.connect(postgres.url("postgres"), autocommit=True) as connection:
+        connection.execute(f"ALTER SYSTEM SET max_connections = {5 * PROCESSES * EACH_WITH}")
+    postgres.stop()
+    postgres.start()
+
+
+def main():
+    with Postgres() as postgres, ExitStack() as stack:
+        make_room_for_them(postgres)
+        api = stack.enter_context(serving({"bench": {"add.py": ADD}}, postgres.new_database()))
+        api.post(f"/workers/{WORKER}/drain").raise_for_status()
+        command = [sys.executable, Path(__file__).with_name("null_workers.py")]
+        options = {"env": api.env, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        fleet = [
+            stack.enter_context(subprocess.Popen([*command, f"null{number}-", str(EACH_WITH)], **options))
+            for number in range(PROCESSES)
+        ]
+        assert [each.stdout.readline() for each in fleet] == [b"ready\n"] * PROCESSES
+        parts = {"the server": [api.server], "PostgreSQL": [postgres.process], "the workers": fleet}
+
+        def spent():
+            return {name: sum(processes.processor_seconds(each.pid) for each in part) for name, part in parts.items()}
+
+        def turn():
+            before, rate = spent(), rate_of_adding(api, "bench.add", COUNT)
+            return {"rate": rate} | {name: 1000 * (each - before[name]) / COUNT for name, each in spent().items()}
+
+        (turns,) = by_turns(5, {"all": turn}).values()
+    (figures := Figures()).show(f"{PROCESSES * EACH_WITH} workers", [each["rate"] for each in turns], "{:.0f}/s")
+    for name in parts:
+        figures.show(f"  processor time of {name}, for each", [each[name] for each in turns], "{:.2f} ms")
+
+
+if __name__ == "__main__":
+    main()

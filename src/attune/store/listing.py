@@ -1,0 +1,83 @@
+"""Which executions are on a page of a listing. Each query walks one index in the page's order, until that is full.
+
+We choose that index. Without statistics, or with a plan that is made once for all values, a database may as well choose
+one that has it read and sort a million rows.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Select, literal_column, select, tuple_
+
+from attune.model.clock import timestamp
+from attune.model.execution import UNFINISHED, Filter
+from attune.store.tables import ENDED_BADLY, execution
+
+c = execution.c
+_EXACT = ("operation", "parent", "action", "worker", "user")
+
+
+def ids(connection: Connection, environment: int, wanted: Filter, cursor: int | None, count: int) -> list[int]:
+    """The queue comes in the order in which it will run, and everything else newest first."""
+    if (index := _index_for(wanted)) == "status" and len(wanted.statuses) > 1:
+        parts = (
+            ids(connection, environment, replace(wanted, statuses={each}), cursor, count) for each in wanted.statuses
+        )
+        return sorted((number for part in parts for number in part), reverse=True)[:count]
+    query = select(c.id).where(*_conditions(environment, wanted, index)).limit(count)
+    if wanted.finished is False:
+        query = query.where(c.id > (cursor or 0)).order_by(c.id)
+    elif index == "invoked":
+        query = _before(connection, query, cursor).order_by(c.invoked.desc(), c.id.desc())
+    else:
+        query = (query.where(c.id < cursor) if cursor else query).order_by(c.id.desc())
+    return list(connection.execute(query).scalars())
+
+
+def _index_for(wanted: Filter) -> str:
+    """That of the filter which is likely to leave the fewest rows."""
+    if wanted.operation is not None or wanted.parent is not None:
+        return "family"
+    if wanted.finished is False or (wanted.statuses and wanted.statuses <= set(UNFINISHED)):
+        return "unfinished"
+    if wanted.since or wanted.until:
+        return "invoked"
+    if wanted.statuses and "succeeded" not in wanted.statuses:
+        return "status"
+    return next((name for name in _EXACT if getattr(wanted, name) is not None), "environment")
+
+
+def _conditions(environment: int, wanted: Filter, index: str) -> list[Any]:
+    def column(name: str) -> ColumnElement[Any]:
+        """As an expression, it is of no use to an index."""
+        return c[name] if name in (index, "operation", "parent") else c[name].concat(literal_column("''"))
+
+    is_first_in_index = index not in ("family", "unfinished")
+    conditions: list[Any] = [
+        (c.environment_id if is_first_in_index else c.environment_id + literal_column("0")) == environment,
+        *(column(name) == value for name in _EXACT if (value := getattr(wanted, name)) is not None),
+    ]
+    # Said outright, since only that lets the database use an index of just those rows.
+    if index == "unfinished" or wanted.finished is False:
+        conditions.append(c.finished.is_(None))
+    if index == "status":
+        conditions += [ENDED_BADLY, c.status == min(wanted.statuses)]
+    elif wanted.statuses:
+        conditions.append(column("status").in_(sorted(wanted.statuses)))
+    if wanted.finished:
+        conditions.append(c.finished.is_not(None))
+    if wanted.allowed:
+        conditions.append(column("action").regexp_match(wanted.allowed))
+    if wanted.since:
+        conditions.append(column("invoked") >= timestamp(wanted.since))
+    if wanted.until:
+        conditions.append(column("invoked") < timestamp(wanted.until))
+    return conditions
+
+
+def _before(connection: Connection, query: Select[Any], cursor: int | None) -> Select[Any]:
+    """In the order of time. If the cursor's record has been pruned, the one before it stands in."""
+    if cursor is None:
+        return query
+    last = connection.execute(select(c.invoked, c.id).where(c.id <= cursor).order_by(c.id.desc()).limit(1)).first()
+    return query.where(tuple_(c.invoked, c.id) <= tuple(last or ("", 0)), c.id != cursor)
