@@ -9,7 +9,7 @@ from served import ADD, rate_of_adding, serving
 
 from support.servers import Postgres, RabbitMq
 
-ROUNDS = 2
+ROUNDS = 9
 
 
 def main():

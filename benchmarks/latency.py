@@ -13,7 +13,7 @@ from served import ADD, serving
 
 from support.servers import Postgres, RabbitMq
 
-ROUNDS, IN_A_ROUND = 2, 100
+ROUNDS, IN_A_ROUND = 9, 100
 # Long enough for the work that follows a finish to be over, and for the processors to have gone to sleep.
 PAUSE_SECONDS = 0.02
 LINES = 100

@@ -13,7 +13,7 @@ from served import ADD, rate_of_adding, serving
 
 from support.servers import Postgres
 
-ROUNDS = 3
+ROUNDS = 9
 SHELL = "echo $((PARAM_X + PARAM_Y))\n"
 NODE = "exports.run = ({x, y}) => x + y;\n"
 BARE_NODE = "console.log(Number(process.env.PARAM_X) + Number(process.env.PARAM_Y));\n"

@@ -6,7 +6,7 @@ import sys
 import time
 from contextlib import ExitStack
 
-# As many as the bare rates use. More were no faster on two cores.
+# As many as the bare rates use.
 PROCESSES = 4
 
 

@@ -7,11 +7,11 @@ one that has it read and sort a million rows.
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, literal_column, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, literal_column, select, tuple_
 
 from attune.model.clock import timestamp
 from attune.model.execution import UNFINISHED, Filter
-from attune.store.tables import ENDED_BADLY, execution
+from attune.store.tables import ENDED_BADLY, LISTED_IN, execution
 
 c = execution.c
 _EXACT = ("operation", "parent", "action", "worker", "user")
@@ -54,7 +54,7 @@ def _conditions(environment: int, wanted: Filter, index: str) -> list[Any]:
 
     is_first_in_index = index not in ("family", "unfinished")
     conditions: list[Any] = [
-        (c.environment_id if is_first_in_index else c.environment_id + literal_column("0")) == environment,
+        (literal_column(LISTED_IN) if is_first_in_index else c.environment_id) == bindparam("environment", environment),
         *(column(name) == value for name in _EXACT if (value := getattr(wanted, name)) is not None),
     ]
     # Said outright, since only that lets the database use an index of just those rows.

@@ -16,6 +16,8 @@ from psycopg.pq import ConnStatus, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 _BEGIN = b"BEGIN ISOLATION LEVEL READ COMMITTED"
+# The library moves all that it has yet to send each time that it sends some.
+_MOST_UNSENT = 100
 _numbers = count()
 
 
@@ -29,6 +31,8 @@ class Pipeline(psycopg.Connection):
         self._adapter = Transformer()
 
     def later(self, sql: bytes, values: Sequence[Any] = ()) -> None:
+        if len(self._unsent) >= _MOST_UNSENT:
+            self._exchange()
         if not self._unsent and self.pgconn.transaction_status == TransactionStatus.IDLE:
             self._unsent.append((_BEGIN, ()))
         self._unsent.append((sql, values))

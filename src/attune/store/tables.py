@@ -28,6 +28,7 @@ from sqlalchemy import (
 )
 
 REVISION = "0007"
+LISTED_IN = "(environment_id + 0)"
 
 AnyRow = Row[*tuple[Any, ...]]
 
@@ -50,8 +51,10 @@ def _index_where_set(name: str, *columns: str, unique: bool = False) -> Index:
     return Index(f"execution_{name}", *columns, unique=unique, sqlite_where=is_set, postgresql_where=is_set)
 
 
-def _index_for_listing(column: str, only: TextClause | None = None) -> Index:
-    return Index(f"execution_by_{column}", "environment_id", column, "id", sqlite_where=only, postgresql_where=only)
+def _index_for_listing(*column: str, only: TextClause | None = None) -> Index:
+    """It starts with an expression, so that no other query is tempted to walk it."""
+    name = "_by_".join(["execution_listed", *column])
+    return Index(name, text(LISTED_IN), *column, "id", sqlite_where=only, postgresql_where=only)
 
 
 def _environment_id(primary_key: bool = False) -> Column[int]:
@@ -306,10 +309,10 @@ execution = Table(
     *(_index_where_set(name, name) for name in ("holder", "not_before", "start_by", "limit_key", "reserved_for")),
     *(_index_where_set(name, name, "finished") for name in ("operation", "parent")),
     _index_where_set("idempotency_key", "idempotency_key", unique=True),
-    Index("execution_by_environment", "environment_id", "id"),
+    _index_for_listing(),
     *map(_index_for_listing, ("action", "user", "invoked")),
-    _index_for_listing("worker", text("worker IS NOT NULL")),
-    _index_for_listing("status", ENDED_BADLY),
+    _index_for_listing("worker", only=text("worker IS NOT NULL")),
+    _index_for_listing("status", only=ENDED_BADLY),
     sqlite_autoincrement=True,
 )
 

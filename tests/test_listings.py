@@ -1,0 +1,123 @@
+"""Every filter gives what it says, page by page, and finds its first page without reading the history."""
+
+import itertools
+import json
+import random
+from datetime import UTC, datetime
+
+import pytest
+from sqlalchemy import event
+
+from attune.model.execution import Filter, Outcome
+from attune.store import listing, tally
+
+
+def day(number):
+    return datetime(2026, 1, number, tzinfo=UTC)
+
+
+FILTERS = [
+    {},
+    {"finished": True},
+    {"finished": False},
+    {"action": "demo.plain"},
+    {"user": "u1"},
+    {"worker": "a"},
+    {"statuses": {"failed"}},
+    {"statuses": {"failed", "timeout"}},
+    {"statuses": {"failed", "running"}},
+    {"statuses": {"succeeded", "pending"}},
+    {"statuses": {"running"}},
+    {"since": day(3)},
+    {"until": day(6)},
+]
+
+
+@pytest.fixture
+def records(store):
+    """Their times are not in the order of their IDs, as after a clock has been set back."""
+    chance = random.Random(1)
+    ids = [store.submit("each", parameters={"x": number}) if number % 3 else store.submit() for number in range(24)]
+    store.register("a", slots=20), store.place()
+    endings = [Outcome(return_code=0), Outcome(return_code=1), Outcome(stopped="timeout")]
+    for number in store.start("a")[:15]:
+        store.report("a", number, endings[number % 3 if number % 2 else 0])
+    for number in ids:
+        changes = f""""user" = 'u{number % 2}', invoked = '2026-01-0{chance.randint(1, 8)}T12:00:00.000000Z'"""
+        store.write(lambda each, sql: each.exec_driver_sql(sql), f"UPDATE execution SET {changes} WHERE id = {number}")
+    return list(map(store.record, ids))
+
+
+def matches(record, wanted):
+    invoked = datetime.fromisoformat(record["invoked"])
+    return (
+        wanted.finished in (None, bool(record["finished"]))
+        and all(getattr(wanted, name) in (None, record[name]) for name in ("action", "user", "worker"))
+        and record["status"] in (wanted.statuses or {record["status"]})
+        and (wanted.since or day(1)) <= invoked < (wanted.until or day(9))
+    )
+
+
+def every_page(store, wanted):
+    cursor = None
+    while True:
+        texts, cursor = store.run(store.service.executions.page(store.caller, wanted, cursor, 4))
+        yield from (json.loads(text)["id"] for text in texts)
+        if cursor is None:
+            return
+
+
+def test_any_two_filters_give_each_record_that_matches_once(store, records):
+    for one, other in itertools.combinations_with_replacement(FILTERS, 2):
+        wanted = Filter(**one | other)
+        expected = [each["id"] for each in records if matches(each, wanted)]
+        listed = list(every_page(store, wanted))
+        assert sorted(listed) == expected, wanted
+        if not (wanted.since or wanted.until):
+            assert listed == (expected if wanted.finished is False else expected[::-1]), wanted
+
+
+def test_a_span_of_time_is_listed_by_time_also_past_a_cursor_that_was_pruned(store, records):
+    by_time = [each["id"] for each in sorted(records, key=lambda each: (each["invoked"], each["id"]), reverse=True)]
+    assert list(every_page(store, Filter(since=day(1)))) == by_time
+    store.write(lambda each: each.exec_driver_sql("UPDATE execution SET invoked = '2026-01-02'"))
+    store.write(lambda each: each.exec_driver_sql("DELETE FROM execution WHERE id = 3"))
+    assert store.read(listing.ids, 1, Filter(since=day(1)), 3, 9) == [2, 1]
+
+
+def plans_of(store, query, *arguments):
+    def explained(connection):
+        statements, explain = [], "EXPLAIN" if connection.dialect.name == "postgresql" else "EXPLAIN QUERY PLAN"
+
+        def note(_, __, sql, values, *___):
+            statements.append((sql, values))
+
+        event.listen(connection, "before_cursor_execute", note)
+        query(connection, *arguments)
+        event.remove(connection, "before_cursor_execute", note)
+        return [str(connection.exec_driver_sql(f"{explain} {sql}", values).all()) for sql, values in statements]
+
+    return store.read(explained)
+
+
+@pytest.mark.parametrize(
+    ("terms", "index"),
+    [
+        ({}, "listed"),
+        ({"finished": False, "action": "a.b"}, "unfinished"),
+        ({"action": "a.b", "user": "u"}, "listed_by_action"),
+        ({"user": "u", "finished": True}, "listed_by_user"),
+        ({"worker": "w"}, "listed_by_worker"),
+        ({"statuses": {"failed", "timeout"}, "user": "u"}, "listed_by_status"),
+        ({"until": day(1), "action": "a.b"}, "listed_by_invoked"),
+    ],
+)
+def test_a_listing_walks_one_index_and_sorts_nothing(store, terms, index):
+    plans = plans_of(store, listing.ids, 1, Filter(**terms), None, 50)
+    assert plans and all(f"execution_{index}" in plan.replace("'", " ").split() for plan in plans), plans
+    assert not any("Sort" in plan or "B-TREE" in plan for plan in plans), plans
+
+
+def test_the_overview_reads_only_the_unfinished(store):
+    (plan,) = plans_of(store, tally.unfinished, 1)
+    assert "execution_unfinished" in plan
