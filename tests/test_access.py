@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import attune
+from attune.model.clock import milliseconds_between
 from support import packs
 from support.packs import stackstorm
 
@@ -25,6 +26,8 @@ def test_a_token_is_stored_hashed_names_its_user_and_stops_when_revoked(machine)
         ({"role": "viewer", "expires": "2020-01-01"}, "expired already"),
     ]:
         assert cause in server.refused(422, "POST", "/tokens", {"user": "u"} | terms)
+    made = server.call("POST", "/tokens", {"user": "u", "role": "viewer", "expires": "2h"})
+    assert round(milliseconds_between(made["created"], made["expires"]) / 3_600_000, 1) == 2
 
 
 def test_patterns_confine_running_reading_cancelling_and_rerunning(either):

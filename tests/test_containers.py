@@ -107,6 +107,12 @@ def test_a_pull_that_fails_says_why_and_shows_no_login(server, podman, registry)
     assert server.machine.places_holding("not-the-password") == []
 
 
+def test_the_login_is_given_to_an_action_that_requires_it(server, podman):
+    for more, printed in ("", b"\n"), ("required_secrets: [registry]", b"********\n"):
+        files = private(podman.busybox, more) | {"a.sh": 'echo "$SECRET_REGISTRY"'}
+        assert server.file(server.run(files)) == printed
+
+
 def test_only_images_that_it_pulled_are_pruned_by_age_and_then_by_size(server, podman, registry):
     names = [registry.publish(podman, f"ops/aging:{age}", files={"version": str(age)}) for age in (20, 10, 5)]
     stamps = server.machine.home / "images"

@@ -72,3 +72,10 @@ def test_what_an_action_has_just_encrypted_is_masked_in_its_own_output(server):
     )
     record = packs.run(server, python_script(body), "a")
     assert (record["result"], server.file(record)) == ("********", b"********\n")
+
+
+def test_a_file_that_holds_what_an_action_has_just_encrypted_is_warned_of(machine):
+    body = "self.action_service.set_value('new', made := os.urandom(8).hex(), encrypt=True)\n"
+    body += "open(os.environ['ATTUNE_FILES_DIR'] + '/kept', 'w').write(made)"
+    messages = packs.run(machine.serve(), python_script(body), "a")["messages"]
+    assert messages[-1]["text"].startswith("The file kept holds a secret")

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+import attune
 from support.product import Machine
 
 MARKER = "MARK-4f9a-ER"
@@ -113,6 +114,8 @@ def test_damage_to_one_log_is_reported_and_leaves_the_other(server, follow, dama
     machine.sql(f"{damage} WHERE path = 'actions/{record['uuid']}/stdout.log' AND offset = 4")
     assert "stdout.log is damaged at byte 4" in machine.cli("logs", record["id"], *follow, status=3).stderr
     assert machine.cli("logs", record["id"], "--stderr", *follow).stdout == "err\n"
+    followed = attune.Client(server.url, server.token).follow(record["id"])
+    assert any(kind == "message" and "stdout.log is damaged" in text for kind, text in followed)
 
 
 def test_a_record_that_cannot_be_decrypted_says_so_and_shows_the_rest(sealed):

@@ -131,6 +131,8 @@ def test_a_worker_gives_defaults_and_ceilings(machine):
         *("", ""),
         "It asks for a limits.open_files of 1,000, and gets 70, by worker.max_limits.",
     ]
+    findings = machine.cli("doctor", env={"ATTUNE__WORKER__LIMITS": '{"open_files": 99}'}).stdout
+    assert "open_files 70" in findings
 
 
 def test_a_limited_program_starts_as_cleanly_as_any(server):

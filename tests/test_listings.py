@@ -113,11 +113,18 @@ def plans_of(store, query, *arguments):
     ],
 )
 def test_a_listing_walks_one_index_and_sorts_nothing(store, terms, index):
+    if not store.database.backend.is_local:
+        # Statistics by which every row matches, and so any index would do.
+        store.run(store.service.executions.submit_batch(store.caller, [{"action": "demo.plain"}] * 1000))
+        ended = "started = invoked, finished = invoked, lane = NULL, return_code = 1, worker = 'w', "
+        ended += """incarnation = 'w', "user" = 'u', action = 'a.b'"""
+        store.write(lambda each: each.exec_driver_sql(f"UPDATE execution SET {ended}"))
+        store.write(lambda each: each.exec_driver_sql("ANALYZE execution"))
     plans = plans_of(store, listing.ids, 1, Filter(**terms), None, 50)
     assert plans and all(f"execution_{index}" in plan.replace("'", " ").split() for plan in plans), plans
     assert not any("Sort" in plan or "B-TREE" in plan for plan in plans), plans
 
 
 def test_the_overview_reads_only_the_unfinished(store):
-    (plan,) = plans_of(store, tally.unfinished, 1)
+    (plan,) = plans_of(store, tally.unfinished, tally.Scope(1, 0, None))
     assert "execution_unfinished" in plan

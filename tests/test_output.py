@@ -200,3 +200,12 @@ def test_output_that_goes_through_a_file_gives_its_disk_space_back(server):
     script = "yes | head -c 100M; until [ $(stat -L -c %b /proc/$$/fd/1) -lt 20000 ]; do sleep 0.01; done; echo last"
     record = server.shell(script, keep_processes=True)
     assert record["status"] == "succeeded" and server.file(record).endswith(b"y\nlast\n")
+
+
+def test_a_follower_is_told_of_stderr_that_came_after_it_began(machine):
+    server = machine.serve()
+    record = server.submit({"a.sh": f"echo first; until [ -e {machine.folder}/go ]; do sleep 0.02; done; echo x >&2"})
+    follower = machine.start("logs", record["id"], "--follow")
+    assert follower.stdout.readline() == b"first\n"
+    machine.write("go", "")
+    assert b"It also wrote to stderr" in follower.communicate()[1]

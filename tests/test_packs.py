@@ -238,7 +238,7 @@ def test_what_an_action_does_to_its_pack_is_undone_before_the_next(machine):
     machine.pack({"a.sh": 'cd "$ATTUNE_PACK_DIR"; ls; cat data; eval "$PARAM_HARM"'})
     machine.write("demo/data", "original\n")
     machine.cli("pack", "install", "demo")
-    for harm in "chmod +w data; echo changed >data", "touch extra", "rm -f data", "true":
+    for harm in "chmod +w data; echo changed >data", "touch extra", "touch a.compiled.js", "rm -f data", "true":
         assert machine.cli("run", "demo.a", f"harm={harm}").stdout == "actions\ndata\npack.yaml\noriginal\n"
 
 
@@ -264,3 +264,8 @@ def test_a_bare_script_brings_the_code_that_it_uses_and_no_data(machine, files):
     main.write_text(main.read_text() + ("\n//" if main.suffix == ".js" else "\n#") + " ./token.txt")
     assert machine.json("run", main)["result"] == 7
     assert b"private" not in machine.sql("SELECT archive FROM pack_version")[0][0]
+
+
+def test_a_syntax_error_without_a_line_names_none(machine):
+    done = machine.cli("pack", "check", machine.pack({"a.py": b"def run():\n    pass\0\n"}), status=2)
+    assert "actions/a.py: not valid Python" in done.stderr

@@ -212,3 +212,23 @@ def test_a_very_deep_or_read_only_tree_is_cleared_away(server, where):
     record = server.shell(script)
     assert record["return_code"] == 0 and record["error_kind"] == (None if where == "." else "io")
     assert not os.path.exists(server.file(record).strip())
+
+
+def test_files_are_attached_and_go_whatever_the_time_of_their_folder(machine):
+    server = machine.serve(worker__max_concurrent_tasks=1)
+    script = """
+        for each in . "$ATTUNE_FILES_DIR" ..; do
+            when=$(stat -c %y "$each"); echo > "$each/private"; touch -d "$when" "$each"
+        done"""
+    for _ in range(2):
+        server.shell("true")
+        assert server.shell(script)["files"] == ["private"]
+        assert list(machine.home.glob("run/**/private")) == []
+
+
+def test_more_actions_start_at_once_than_the_launchers_socket_holds(machine):
+    server = machine.serve(worker__max_concurrent_tasks=400)
+    request = server.request_for({"a.sh": "echo $((PARAM_X + 1))"})
+    items = [request | {"parameters": {"x": number}} for number in range(400)]
+    records = server.call("POST", "/executions/batch", {"items": items})["items"]
+    assert [server.wait(each)["result"] for each in records] == list(range(1, 401))

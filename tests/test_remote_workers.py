@@ -111,7 +111,7 @@ def test_what_a_proxy_finds_too_large_fails_the_execution_and_holds_nothing_up(m
 
 
 def test_a_worker_gets_and_writes_only_what_is_its_own(machine):
-    server = machine.serve("--port", 0, "--no-worker", limits__file_size=10)
+    server = machine.serve("--port", 0, "--no-worker", limits__file_size=10, limits__file_count=1)
     own, other = server.as_a("worker", "one"), server.as_a("worker", "two")
     about = {"host": "h", "port": None, "runtime_id": None, "runtimes": ["shell"], "labels": {}, "exclusive": False}
     about |= {"slots": 1, "heartbeat_interval": 30, "sandbox": None}
@@ -136,6 +136,8 @@ def test_a_worker_gets_and_writes_only_what_is_its_own(machine):
     send(own, 422, outcome=Outcome(stopped="cancelled"))
     send(own, 422, segments=[Segment("../other/stdout.log", 0, b"x")])
     send(own, 413, segments=[Segment("big", 8, b"xyz")])
+    send(own, segments=[Segment("only", 0, b"x"), Segment("trace.json", 0, b"{}")])
+    send(own, 413, segments=[Segment("another", 0, b"x")])
     send(own, outcome=done, segments=log)
     send(own, outcome=replace(done, result="2"), segments=[Segment("stdout.log", 0, b"fake")])
     assert (server.get(record)["result"], server.file(record)) == (1, b"true")

@@ -176,3 +176,10 @@ def test_it_outlasts_running_out_of_descriptors(machine):
     until(lambda: "Too many open files" in (machine.folder / "server.log").read_text())
     resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, limits)
     assert server.shell("true")["status"] == "succeeded"
+
+
+def test_a_run_through_a_server_imports_none_of_the_heavy_libraries(server):
+    command = server.machine.start("run", "core.echo", "message=hi", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in command.communicate()[1].decode().splitlines()}
+    assert command.returncode == 0 and "httpx2" in imported
+    assert not imported & {"pydantic", "jsonschema_rs", "sqlalchemy", "yaml", "rich", "attune.cli.history"}

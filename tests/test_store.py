@@ -1,8 +1,10 @@
 """The schema, its constraints, and the guards on each transition, on both databases."""
 
 import asyncio
+import json
 import re
 import sqlite3
+import uuid
 from contextlib import closing
 from dataclasses import replace
 
@@ -13,7 +15,8 @@ from attune.model.errors import StorageError, UnreachableError
 from attune.model.execution import Outcome, Report, Segment
 from attune.service import contents
 from attune.service.outside import Outside
-from attune.store import files, retirement, tables, transitions
+from attune.store import files, retirement, submissions, tables, transitions
+from attune.store.transaction import write_of
 from support.store import Store
 
 DONE = Outcome(return_code=0, duration_ms=1)
@@ -152,3 +155,27 @@ def test_only_an_error_that_could_stop_heartbeats_counts_as_an_outage(tmp_path, 
                 store.write(lambda each, name: each.exec_driver_sql(f"DO $$ BEGIN RAISE {name}; END $$"), condition)
             counts.append(bool(store.database.mishaps))
         assert counts == [False, False, True]
+
+
+def test_a_batch_is_numbered_in_its_order_also_when_sent_in_parts(store, monkeypatch):
+    monkeypatch.setattr(submissions, "_PART_SIZE", 100)
+    requests = [{"action": "demo.each", "parameters": {"x": f"{number} é"}} for number in range(30)]
+    texts = store.run(store.service.executions.submit_batch(store.caller, requests))
+    records = [store.record(number) for number in range(1, 31)]
+    assert [each["parameters"] for each in records] == [each["parameters"] for each in requests]
+    assert [json.loads(text)["uuid"] for text in texts] == [each["uuid"] for each in records]
+
+
+def test_a_uuid_is_of_version_7_and_starts_with_its_time():
+    texts = {submissions.new_uuid(0x0123456789AB / 1000 + 0.0001) for _ in range(200)}
+    assert len(texts) == 200
+    for text in texts:
+        assert (str(parsed := uuid.UUID(text)), parsed.version, text[:13]) == (text, 7, "01234567-89ab")
+
+
+def test_a_submission_that_cannot_be_placed_is_news_all_the_same(store):
+    heard = []
+    store.database.sequel = lambda connection: setattr(write_of(connection).news, "queue", False)
+    store.database._on_news = heard.append
+    number = store.submit()
+    assert [each.progressed for each in heard if each.progressed] == [[number]]

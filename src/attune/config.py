@@ -8,16 +8,18 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, dataclass_transform
 
-from attune.model.action import Schema
 from attune.model.confinement import ALLOWED_MOUNTS, PULL_POLICIES, RESOURCE_LIMITS, lies_in, with_sizes_read
 from attune.model.errors import RefusedError
 from attune.model.limits import Limits, size_from
-from attune.model.placement import LABELS, STRATEGIES
+from attune.model.placement import LABELS, STRATEGIES, WORKER_NAME
 from attune.model.scalars import Unquoted, typed
-from attune.model.worker import WORKER_NAME
+from attune.model.subschemas import Schema
 
+T = TypeVar("T")
+
+DEFAULT_DATABASE = "sqlite:///attune.db"
 _PREFIX = "ATTUNE__"
 _DEPTH = 16
 _LARGEST_FILE_OUTSIDE = 100 << 30
@@ -34,13 +36,20 @@ _DAYS = {"type": "number", "minimum": 0, "maximum": 100_000}
 _WAIT = {"type": "number", "minimum": 0, "maximum": 10**9}
 
 
+@dataclass_transform(frozen_default=True)
+def _settings(kind: type[T]) -> type[T]:
+    """With no `repr`, which could show a password, and nothing else that every command would pay to have made."""
+    kind.__doc__ = kind.__name__
+    return dataclass(frozen=True, eq=False, repr=False)(kind)
+
+
 def _setting(schema: Schema, default: Any = None) -> Any:
     if callable(default):
         return field(default_factory=default, metadata=schema)
     return field(default=default, metadata=schema)
 
 
-@dataclass(frozen=True)
+@_settings
 class DatabaseSettings:
     url: str | None = _setting(_HIDDEN_TEXT)
     max_connections: int = _setting(_COUNT, 20)
@@ -50,13 +59,13 @@ class DatabaseSettings:
         return (self.url or "").startswith("postgres")
 
 
-@dataclass(frozen=True)
+@_settings
 class MessageQueueSettings:
     url: str | None = _setting(_HIDDEN_TEXT)
     exchange: str = _setting(_TEXT | {"minLength": 1, "maxLength": 100}, "attune.executions")
 
 
-@dataclass(frozen=True)
+@_settings
 class WorkerSettings:
     name: str = _setting(WORKER_NAME, socket.gethostname)
     host: str = _setting(_TEXT, socket.gethostname)
@@ -82,7 +91,7 @@ class WorkerSettings:
     network: bool = _setting({"type": "boolean"}, True)
 
 
-@dataclass(frozen=True)
+@_settings
 class ContainerSettings:
     socket: str | None = _setting(_OPTIONAL_TEXT | {"pattern": "^(unix://)?/", "description": "a Unix socket's path."})
     pull: str = _setting({"type": "string", "enum": list(PULL_POLICIES)}, PULL_POLICIES[0])
@@ -90,7 +99,7 @@ class ContainerSettings:
     max_size: int | None = _setting(_COUNT)
 
 
-@dataclass(frozen=True)
+@_settings
 class ArtifactSettings:
     base_dir: str = _setting(_TEXT, "artifacts")
     store: str | None = _setting(_HIDDEN_TEXT | {"pattern": "^(file:///|s3://[^/])"})
@@ -99,23 +108,23 @@ class ArtifactSettings:
     encrypt: bool = _setting({"type": "boolean"}, False)
 
 
-@dataclass(frozen=True)
+@_settings
 class HistorySettings:
     retention_days: float | None = _setting(_DAYS)
     max_records: int | None = _setting(_COUNT)
 
 
-@dataclass(frozen=True)
+@_settings
 class SchedulerSettings:
     strategy: str = _setting({"type": "string", "enum": list(STRATEGIES)}, STRATEGIES[0])
 
 
-@dataclass(frozen=True, repr=False)
+@_settings
 class SecuritySettings:
     encryption_key: str | None = _setting(_HIDDEN_TEXT)
 
 
-@dataclass(frozen=True)
+@_settings
 class ServerSettings:
     host: str = _setting(_TEXT, "127.0.0.1")
     port: int = _setting(_PORT, 8750)
@@ -123,18 +132,18 @@ class ServerSettings:
     tls_key: str | None = _setting(_OPTIONAL_TEXT)
 
 
-@dataclass(frozen=True)
+@_settings
 class LogSettings:
     level: str = _setting({"type": "string", "enum": ["info", "warning", "error"]}, "info")
 
 
-@dataclass(frozen=True)
+@_settings
 class ClientSettings:
     url: str | None = _setting(_OPTIONAL_TEXT)
     ca_file: str | None = _setting(_OPTIONAL_TEXT)
 
 
-@dataclass(frozen=True)
+@_settings
 class Settings:
     home: Path
     file: Path | None = None
@@ -154,7 +163,7 @@ class Settings:
     @property
     def database_place(self) -> str:
         """Tells one database from another, and holds no password."""
-        address = (self.database.url or "sqlite:///attune.db").partition("://")[2]
+        address = (self.database.url or DEFAULT_DATABASE).partition("://")[2]
         if self.database.is_postgres:
             return address.rpartition("@")[2].partition("?")[0].replace("localhost", "127.0.0.1").replace(":5432/", "/")
         return str(self.home / address[1:])

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from attune.guest.files import write_private
+from attune.model.caller import new_token
 from attune.model.errors import RefusedError
 
 TOKEN = "admin.token"
@@ -57,7 +58,7 @@ def admin_token(home: Path) -> str:
     """Made at the server's first start. Only the holder of `claim_server` may call this."""
     path = home / TOKEN
     if not path.exists() or not path.read_text().strip():
-        write_private(str(path), f"attune_{os.urandom(24).hex()}\n".encode())
+        write_private(str(path), f"{new_token()}\n".encode())
     return path.read_text().strip()
 
 

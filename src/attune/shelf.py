@@ -30,7 +30,8 @@ def prune(shelf: Path, cutoff: float) -> int:
     """Removes those that were last used before then, and returns their number."""
     count = 0
     for slot in shelf.glob("[!.]*"):
-        with suppress(BlockingIOError, FileNotFoundError):
+        # It is in use, or gone; or the disk is full, which must not end a worker.
+        with suppress(OSError):
             descriptor = os.open(slot, os.O_RDONLY)
             try:
                 if os.fstat(descriptor).st_mtime < cutoff:

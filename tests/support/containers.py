@@ -4,7 +4,6 @@ import functools
 import os
 import re
 import shutil
-import socket
 import subprocess
 import tarfile
 from contextlib import suppress
@@ -52,11 +51,6 @@ class Podman(Throwaway):
     def interpreters(self):
         return self.image("localhost/interpreters:test", programs=("busybox", "bash", "node", _PYTHON))
 
-    def kill(self):
-        if self.is_running:
-            self.process.kill()
-            self.process.wait()
-
     def __exit__(self, *_):
         self.kill()
         subprocess.run(self.command("rm", "--all", "--force", "--time=0"), env=self.env, capture_output=True)
@@ -83,7 +77,8 @@ class Podman(Throwaway):
     def _spawn(self, **options):
         self.socket.unlink(missing_ok=True)
         command = self.command("system", "service", "--time=0", f"unix://{self.socket}")
-        return subprocess.Popen(command, env=self.env, **options)
+        # Its monitor marks a kill for want of memory with a file in its working folder.
+        return subprocess.Popen(command, env=self.env, cwd=self.folder, **options)
 
     def _answers(self):
         transport = httpx2.HTTPTransport(uds=str(self.socket), verify=False)
@@ -109,11 +104,6 @@ class ImageRegistry(Throwaway):
         repository, tag = image.split(":")
         return (self.folder / "log").read_text().count(f'"GET /v2/{repository}/manifests/{tag} HTTP/1.1" 200')
 
-    def kill(self):
-        if self.is_running:
-            self.process.kill()
-            self.process.wait()
-
     def _set_up(self):
         (self.folder / "logins").write_text(_LOGINS)
         (self.folder / "config.yml").write_text(
@@ -124,11 +114,6 @@ class ImageRegistry(Throwaway):
 
     def _spawn(self, **options):
         return subprocess.Popen(["docker-registry", "serve", self.folder / "config.yml"], **options)
-
-    def _answers(self):
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
-            return True
-        return False
 
 
 def _layer(programs, files):

@@ -20,6 +20,7 @@ import pytest
 
 from attune.packs import archive
 from support import forking
+from support.packs import as_files
 
 ROOT = Path(__file__).parent.parent.parent
 ATTUNE = str(Path(sys.executable).with_name("attune"))
@@ -169,23 +170,19 @@ class Machine:
 class Server:
     def __init__(self, machine, process, url):
         self.machine, self.process, self.url = machine, process, url
-        self.token = (machine.home / "admin.token").read_text().strip()
-        headers = {"Authorization": f"Bearer {self.token}"}
-        self.http = httpx2.Client(base_url=f"{url}/api/v1", headers=headers, timeout=200, trust_env=False, verify=False)
+        self._connect((machine.home / "admin.token").read_text().strip())
+
+    def _connect(self, token, environment=None):
+        headers = {"Authorization": f"Bearer {token}"} | ({"Attune-Environment": environment} if environment else {})
+        options = {"timeout": 200, "trust_env": False, "verify": False}
+        self.token, self.http = token, httpx2.Client(base_url=f"{self.url}/api/v1", headers=headers, **options)
 
     def token_for(self, role, user=None, **terms):
         return self.call("POST", "/tokens", {"user": user or role, "role": role, **terms})["token"]
 
     def using(self, token=None, environment=None):
         """The same server, for another caller."""
-        other = copy.copy(self)
-        other.token = token or self.token
-        headers = {"Authorization": f"Bearer {other.token}"} | (
-            {"Attune-Environment": environment} if environment else {}
-        )
-        other.http = httpx2.Client(
-            base_url=self.http.base_url, headers=headers, timeout=200, trust_env=False, verify=False
-        )
+        (other := copy.copy(self))._connect(token or self.token, environment)
         return other
 
     def as_a(self, role, user=None, **terms):
@@ -204,8 +201,7 @@ class Server:
         """`files` is one script, by name, or the files of a pack's actions/ that make one action."""
         if len(files) > 1 or next(iter(files)).endswith(".yaml"):
             files = {"pack.yaml": "ref: demo"} | {f"actions/{name}": text for name, text in files.items()}
-        packed = {name: archive.PackFile(textwrap.dedent(text).lstrip("\n").encode()) for name, text in files.items()}
-        snapshot = self.call("POST", "/packs/snapshots", archive.build(packed))
+        snapshot = self.call("POST", "/packs/snapshots", archive.build(as_files(files)))
         (action,) = snapshot["actions"]
         return {"action": action["ref"], "pack_digest": snapshot["digest"], "parameters": parameters, **fields}
 

@@ -63,6 +63,16 @@ class Throwaway:
                 raise RuntimeError(f"{type(self).__name__} did not start:\n{(self.folder / 'log').read_text()}")
             time.sleep(0.05)
 
+    def kill(self):
+        if self.is_running:
+            self.process.kill()
+            self.process.wait()
+
+    def _answers(self):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+            return True
+        return False
+
 
 class Postgres(Throwaway):
     _numbers = count(1)
@@ -199,19 +209,9 @@ class S3(Throwaway):
     def root(self):
         return self.folder / "data/bucket/attune"
 
-    def kill(self):
-        if self.is_running:
-            self.process.kill()
-            self.process.wait()
-
     def _set_up(self):
         self.root.parent.mkdir(parents=True)
 
     def _spawn(self, **options):
         command = [self.program(), "serve", "s3", "data", "--addr", f"127.0.0.1:{self.port}", "--config", os.devnull]
         return subprocess.Popen([*command, "--auth-key", f"attune,{self.password}"], cwd=self.folder, **options)
-
-    def _answers(self):
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
-            return True
-        return False

@@ -14,6 +14,7 @@ from attune.scheduler.strategies import Strategy
 from attune.service.facade import Service
 from attune.store import transitions, workers
 from attune.store.database import Database
+from support.packs import as_files
 
 LIMIT = 2
 _PACK = {
@@ -35,8 +36,7 @@ class Store:
         await self.database.open()
         self.service = Service(self.database, Bus(), settings)
         self.caller = Caller("tester", await self.service.environments.named("default"))
-        files = {name: archive.PackFile(text.encode()) for name, text in _PACK.items()}
-        await self.service.catalog.install(self.caller, archive.build(files), "demo")
+        await self.service.catalog.install(self.caller, archive.build(as_files(_PACK)), "demo")
 
     def run(self, work):
         return self._runner.run(work)

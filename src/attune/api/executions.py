@@ -195,8 +195,8 @@ async def log_events(access: Access, key: str, start: str) -> Response:
 
     async def encoded() -> AsyncIterator[str]:
         async for kind, data in events:
-            # A comment keeps a quiet connection open through proxies.
             mark = ":".join(map(str, astuple(position)))
+            # A comment keeps a quiet connection open through proxies.
             yield f"event: {kind}\nid: {mark}\ndata: {jsontext.dump(data)}\n\n" if kind else ":\n\n"
 
     return access.events(encoded())

@@ -16,7 +16,6 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from attune.api.shapes import PROBLEM
 from attune.model import jsontext
-from attune.model.action import Schema
 from attune.model.caller import DEFAULT_ENVIRONMENT, ENVIRONMENT_HEADER, Caller, Owner, Right
 from attune.model.errors import (
     AttuneError,
@@ -29,6 +28,7 @@ from attune.model.errors import (
 )
 from attune.model.execution import LARGEST_PAGE
 from attune.model.schema import Checker
+from attune.model.subschemas import Schema
 from attune.secrets import action_tokens
 from attune.service.facade import Service
 from attune.service.tokens import hash_of

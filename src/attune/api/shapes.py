@@ -2,9 +2,9 @@
 
 from typing import Any, get_args
 
-from attune.model.action import Schema
 from attune.model.caller import ROLES
 from attune.model.execution import ErrorKind, Status
+from attune.model.subschemas import Schema
 
 TEXT: Schema = {"type": "string"}
 BYTES: Schema = {"type": "string", "format": "binary"}

@@ -10,6 +10,7 @@ from attune.api.plumbing import (
     reply,
     reply_list,
 )
+from attune.model import jsontext
 from attune.model.errors import RefusedError
 
 router = APIRouter()
@@ -24,7 +25,10 @@ async def list_workers(access: Viewer) -> Response:
 
 @router.get("/workers/{name}", **described(shapes.WORKER))
 async def show_worker(access: Viewer, name: str, wait: Wait = 0) -> Response:
-    return reply(await access.service.workers.get(access.caller, name, wait))
+    async def shown() -> str:
+        return jsontext.dump(await access.service.workers.get(access.caller, name, wait))
+
+    return await access.after_waiting(shown())
 
 
 @router.post("/workers/{name}/drain", **described(shapes.WORKER))

@@ -1,7 +1,6 @@
 """The parts of a worker that reaches only a server: no database, no broker and no key."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -13,15 +12,13 @@ from attune import home, shelf, spool
 from attune.client.connection import client_options
 from attune.config import Settings
 from attune.links.remote import RemoteLink
+from attune.model.clock import days_ago
 from attune.model.errors import RefusedError, UnreachableError
 from attune.model.execution import Report
 from attune.model.loops import Tasks, background_tasks, outlasting_outages, patiently
-from attune.model.worker import LOCK_FILE, REMOTE, WORKERS_FOLDER
+from attune.model.worker import LOCK_FILE, REMOTE, UPKEEP_SECONDS, WORKERS_FOLDER
 from attune.worker import directory
 from attune.worker.service import Worker
-
-_UPKEEP_SECONDS = 3600
-_DAY = 86400
 
 
 @asynccontextmanager
@@ -68,14 +65,14 @@ class RemoteAssembly:
     async def keep_up(self) -> None:
         settings = self._settings
         while True:
-            unused = time.time() - settings.worker.dependency_retention_days * _DAY
+            unused = days_ago(settings.worker.dependency_retention_days).timestamp()
             await asyncio.to_thread(shelf.prune, settings.dependencies_dir, unused)
             with outlasting_outages("Deleting old artifacts"):
-                old, running = time.time() - settings.artifacts.retention_days * _DAY, await self._link.running()
+                old, running = days_ago(settings.artifacts.retention_days).timestamp(), await self._link.running()
                 await asyncio.to_thread(
                     spool.remove_older, settings.artifacts_dir, [settings.worker.name], old, running
                 )
-            await asyncio.sleep(_UPKEEP_SECONDS)
+            await asyncio.sleep(UPKEEP_SECONDS)
 
     async def _bury(self, folder: Path) -> None:
         """Only this machine can know that an earlier life has ended. Its name is free at once."""

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from attune.cli import prompts, terminal
+from attune.cli import prompts, terminal, values
 from attune.cli.session import Session, command
 from attune.model.errors import RefusedError
 
@@ -25,8 +25,7 @@ def set_entry(
     """Store a value."""
     if encrypt and value is not None:
         raise RefusedError("With --encrypt, the value comes from a prompt or stdin, where `ps` can't see.")
-    if ttl is not None and not 0 < ttl < float("inf"):
-        raise RefusedError(f"--ttl must be a number of seconds above 0, not {ttl:g}.")
+    values.check_seconds("--ttl", ttl)
     value = prompts.read_secret(f"Value of {name}") if value is None else value
     stored = session.connect().call("PUT", _ENTRY, {"name": name, "value": value, "encrypt": encrypt, "ttl": ttl})
     session.show(stored, lambda _: terminal.say(f"Stored {name}."))

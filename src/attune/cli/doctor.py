@@ -15,7 +15,7 @@ from attune.client.connection import Connection
 from attune.config import Settings
 from attune.isolation.accounts import Account
 from attune.model.caller import local_user
-from attune.model.confinement import CONTAINER, SANDBOX, amount_text
+from attune.model.confinement import CONTAINER, SANDBOX, amount_text, held_to
 from attune.model.errors import AttuneError, RefusedError, size_text
 from attune.runtimes.abilities import Abilities
 from attune.runtimes.registry import Registry
@@ -38,7 +38,7 @@ def examine(session: Session) -> list[dict[str, str]]:
 
 
 def _record(session: Session) -> Iterator[Finding]:
-    url = session.named_url or home.server_url(session.settings.home)
+    url = session.server_url
     try:
         api = session.connect()
         workers = api.call("GET", "/workers")["items"]
@@ -167,6 +167,6 @@ def _run_as(settings: Settings, user: Account | None) -> Finding:
 def _limits(settings: Settings) -> Finding:
     if not os.path.exists(f"/proc/{os.getpid()}/stat"):
         return "limits", "failed", "/proc is not mounted, so actions' processes cannot be watched or stopped."
-    limits = settings.worker.max_limits | settings.worker.limits
+    limits = held_to(settings.worker.limits, settings.worker.max_limits)
     usual = ", ".join(f"{name} {amount_text(name, most)}" for name, most in limits.items())
     return "limits", "ok", f"they can be held. By default: {usual or 'none. See worker.limits'}"

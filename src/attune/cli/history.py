@@ -14,11 +14,14 @@ from attune.cli.running import Id
 from attune.cli.session import Session, command
 from attune.cli.watching import Record, event_bytes, gist
 from attune.client.connection import Connection, path_of
+from attune.model import jsontext
 from attune.model.clock import duration_text
 from attune.model.errors import AttuneError, DamageError, RefusedError, size_text
 from attune.model.placement import labels_text
 
 commands = typer.Typer()
+
+ExecutionId = Annotated[str, typer.Argument(metavar="ID", help="The execution's number or UUID.")]
 
 _DEFAULT_LIMIT = 50
 _MOST_SHOWN = 10_000
@@ -76,7 +79,7 @@ def show(session: Session, key: Id) -> None:
 
 
 def _abridged(value: Any) -> str:
-    text = terminal.as_shown(value)
+    text = jsontext.for_people(value)
     return text if len(text) <= _MOST_SHOWN else f"{text[:_MOST_SHOWN]}\n… and more, which --json shows"
 
 
@@ -113,7 +116,7 @@ def _print_record(record: Record) -> None:
 @command(commands)
 def logs(
     session: Session,
-    key: Id,
+    key: ExecutionId,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it finishes.")] = False,
     stderr: Annotated[bool, typer.Option("--stderr", help="Its stderr, in place of its stdout.")] = False,
 ) -> None:
@@ -121,21 +124,20 @@ def logs(
     api = session.connect()
     stream = "stderr" if stderr else "stdout"
     record = api.call("GET", path_of("executions", key))
-    names = record["files"]
     if follow:
         chunks = _followed(api, key, stream)
     else:
-        chunks = api.download(key, f"{stream}.log") if f"{stream}.log" in names else iter(())
+        chunks = api.download(key, f"{stream}.log") if f"{stream}.log" in record["files"] else iter(())
     if session.as_json:
         terminal.print_json({"stream": stream, "text": b"".join(chunks).decode(errors="surrogateescape")})
         return
     _copy(chunks, sys.stdout.buffer)
-    if follow and (ended := api.call("GET", path_of("executions", key)))["status"] != "succeeded":
-        retry = f" Its retry is execution {ended['retried_by']}." if ended["retried_by"] else ""
-        terminal.note(f"Execution {ended['id']} ended as {ended['status']}.{retry}", "dim")
-    if not stderr and "stderr.log" in names:
+    if follow and (record := api.call("GET", path_of("executions", key)))["status"] != "succeeded":
+        retry = f" Its retry is execution {record['retried_by']}." if record["retried_by"] else ""
+        terminal.note(f"Execution {record['id']} ended as {record['status']}.{retry}", "dim")
+    if not stderr and "stderr.log" in record["files"]:
         terminal.note(f"It also wrote to stderr: `attune logs {key} --stderr`.", "dim")
-    elif not names and record["messages"] and not follow:
+    elif not record["files"] and record["messages"] and not follow:
         terminal.note(f"It has no logs. Its last message: {record['messages'][-1]['text']}", "dim")
 
 
@@ -152,7 +154,7 @@ def _followed(api: Connection, key: str, stream: str) -> Iterator[bytes]:
 @command(commands)
 def files(
     session: Session,
-    key: Id,
+    key: ExecutionId,
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The file to get.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="PATH", help="Where to save it.")] = None,
     delete: Annotated[bool, typer.Option("--delete", help="Delete all of its logs and files.")] = False,

@@ -2,29 +2,13 @@ import gc
 import os
 import sys
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from attune.cli import datastore, history, operating, packs, running, secrets, team, terminal, workers
+from attune.cli import parsing, running, terminal
 from attune.cli.session import ConfigOption, EnvOption, JsonOption
 from attune.model.errors import AttuneError, RefusedError
-
-application = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for group in running.commands, history.commands, team.commands, operating.commands:
-    application.add_typer(group)
-_SUBJECTS = {
-    "pack": packs.pack,
-    "action": packs.action,
-    "secret": secrets.secret,
-    "datastore": datastore.datastore,
-    "workers": workers.workers,
-    "token": team.token,
-    "env": team.env,
-    "db": operating.db,
-}
-for name, group in _SUBJECTS.items():
-    application.add_typer(group, name=name)
 
 
 def _print_version(wanted: bool) -> None:
@@ -35,7 +19,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@application.callback()
 def _root(
     config: ConfigOption = None,
     env: EnvOption = None,
@@ -43,6 +26,32 @@ def _root(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
 ) -> None:
     """Run actions, and keep a true record of each execution. Try: attune run core.echo message=hello"""
+
+
+def _application(first_argument: str) -> typer.Typer:
+    """Typer builds every command that it is told of, so `run` and its kin are spared the others."""
+    options: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
+    application = typer.Typer(cls=parsing.Group, callback=_root, **options)
+    application.add_typer(running.commands)
+    if any(each.callback and each.callback.__name__ == first_argument for each in running.commands.registered_commands):
+        return application
+    from attune.cli import datastore, history, operating, packs, secrets, team, workers
+
+    for group in history.commands, team.commands, operating.commands:
+        application.add_typer(group)
+    subjects = {
+        "pack": packs.pack,
+        "action": packs.action,
+        "secret": secrets.secret,
+        "datastore": datastore.datastore,
+        "workers": workers.workers,
+        "token": team.token,
+        "env": team.env,
+        "db": operating.db,
+    }
+    for name, group in subjects.items():
+        application.add_typer(group, name=name)
+    return application
 
 
 def main() -> None:
@@ -57,7 +66,7 @@ def main() -> None:
 
 def _dispatch(arguments: list[str]) -> int:
     try:
-        status: int = application(arguments, prog_name="attune", standalone_mode=False) or 0
+        status: int = _application(arguments[0])(arguments, prog_name="attune", standalone_mode=False) or 0
         sys.stdout.flush()
         return status
     except (SystemExit, BrokenPipeError):

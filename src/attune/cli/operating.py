@@ -90,7 +90,7 @@ def worker(
 @command(commands)
 def console(session: Session) -> None:
     """Print a link that signs one browser in to the server's console, as you."""
-    if not (url := session.named_url or home.server_url(session.settings.home)):
+    if not (url := session.server_url):
         raise RefusedError("The console is part of a server, and none runs on this home. Start `attune serve`.")
     link = session.connect().call("POST", "/sign-in-links")
     address = url.strip().rstrip("/").removesuffix("/api/v1") + link["path"]

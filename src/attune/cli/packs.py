@@ -9,6 +9,7 @@ import typer
 from attune.cli import prompts, terminal, values
 from attune.cli.session import Session, command
 from attune.client.connection import path_of
+from attune.model import jsontext
 from attune.model.confinement import amount_text
 from attune.model.errors import RefusedError
 
@@ -108,7 +109,7 @@ def config(
     api = session.connect()
     if given is None:
         current = api.call("GET", path_of("packs", ref, "config"))
-        session.show(current, lambda _: terminal.say(terminal.as_shown(current)))
+        session.show(current, lambda _: terminal.say(jsontext.for_people(current)))
         return
     schema = api.call("GET", path_of("packs", ref))["config_schema"]
     typed = prompts.with_missing_secrets(values.with_types(given, {}, schema, limits), schema, limits)

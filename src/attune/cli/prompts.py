@@ -10,13 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from attune.cli import terminal
-from attune.model.action import Schema
 from attune.model.errors import RefusedError
 from attune.model.limits import MIB, Limits
 from attune.model.scalars import from_text
-from attune.model.schema import with_defaults
 from attune.model.secret_fields import has_secret, missing_secrets, with_values
-from attune.model.subschemas import field_name
+from attune.model.subschemas import Schema, field_name
 
 # A terminal drops what is typed past this.
 _LONGEST_LINE = 4096
@@ -72,6 +70,8 @@ def with_missing_secrets(values: dict[str, Any], schema: Schema, limits: Limits)
     """Asks for the required ones, if there is someone to ask."""
     if not is_interactive() or not has_secret(schema):
         return values
+    from attune.model.schema import with_defaults
+
     complete = with_defaults(values, schema)
     for path, declared in list(missing_secrets(complete, schema)):
         if not (text := ask(field_name(path))):

@@ -11,6 +11,7 @@ from attune.cli import target as targets
 from attune.cli.session import Session, command
 from attune.cli.watching import exit_status, note_ending, see_through
 from attune.client.connection import path_of
+from attune.model import jsontext
 from attune.model.errors import RefusedError
 from attune.model.execution import UNFINISHED
 from attune.model.secret_fields import may_hold_secret
@@ -54,9 +55,8 @@ def run(
 ) -> int:
     """Run an action, and show its output and result."""
     limits = session.settings.limits
-    for option, seconds in ("--timeout", timeout), ("--start-within", start_within):
-        if seconds is not None and not 0 < seconds < float("inf"):
-            raise RefusedError(f"{option} must be a number of seconds above 0, not {seconds:g}.")
+    values.check_seconds("--timeout", timeout)
+    values.check_seconds("--start-within", start_within)
     if everywhere and (on or prefer):
         raise RefusedError("--all runs it on every worker that has the labels, so it takes no --on or --prefer.")
     if (parallel or max_failures) and not everywhere:
@@ -118,7 +118,7 @@ def wait(session: Session, key: Id) -> int:
         terminal.print_json(record)
     else:
         if record["result"] is not None:
-            terminal.say(terminal.as_shown(record["result"]))
+            terminal.say(jsontext.for_people(record["result"]))
         elif "result" in record["omitted"]:
             terminal.warn([record["messages"][-1]["text"]])
         note_ending(record)

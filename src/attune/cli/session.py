@@ -13,7 +13,7 @@ import httpx2
 import typer
 
 from attune import config, home
-from attune.cli import terminal
+from attune.cli import parsing, terminal
 from attune.client.connection import Connection, http_client
 from attune.model.errors import RefusedError
 
@@ -43,6 +43,10 @@ class Session(ExitStack):
     @property
     def named_url(self) -> str | None:
         return os.environ.get("ATTUNE_URL") or self.settings.client.url
+
+    @property
+    def server_url(self) -> str | None:
+        return self.named_url or home.server_url(self.settings.home)
 
     def connect(self, with_worker: bool = False) -> Connection:
         """`with_worker` matters only with no server, on SQLite: what is submitted then runs in this process."""
@@ -111,6 +115,6 @@ def command(group: typer.Typer, name: str | None = None) -> Callable[[Callable[.
         parameters = [first, *list(inspect.signature(function).parameters.values())[1:], *shared]
         invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         invoke.__annotations__ = {each.name: each.annotation for each in parameters}
-        return group.command(name)(invoke)
+        return group.command(name, cls=parsing.Command)(invoke)
 
     return register

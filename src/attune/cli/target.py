@@ -7,7 +7,6 @@ from typing import Any
 
 from attune.cli import terminal
 from attune.client.connection import Connection, path_of
-from attune.model.action import RUNNER_BY_SUFFIX
 from attune.model.errors import NotFoundError, RefusedError
 from attune.model.limits import Limits
 
@@ -28,6 +27,8 @@ def resolve(api: Connection, name: str, pack_dir: Path | None, limits: Limits) -
         try:
             action = api.call("GET", path_of("actions", name))
         except NotFoundError:
+            from attune.model.action import RUNNER_BY_SUFFIX
+
             if not is_file and Path(name).suffix.lower() not in RUNNER_BY_SUFFIX:
                 raise
         else:

@@ -45,10 +45,6 @@ def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
 
 
-def as_shown(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
-
-
 def print_fields(fields: Iterable[tuple[str, object]]) -> None:
     """Leaves out those that are empty."""
     filled = [(name, str(value)) for name, value in fields if value not in (None, "")]

@@ -65,6 +65,11 @@ def read_values(name: str, limits: Limits) -> dict[str, Any]:
     return values
 
 
+def check_seconds(option: str, seconds: float | None) -> None:
+    if seconds is not None and not 0 < seconds < float("inf"):
+        raise RefusedError(f"{option} must be a number of seconds above 0, not {seconds:g}.")
+
+
 def moment(text: str | None, option: str, ahead: bool = False) -> str | None:
     """A time that has no zone is local. A span lies behind us, or else `ahead`."""
     if text is None:

@@ -64,7 +64,7 @@ def _show_attempt(api: Connection, key: int) -> Record:
         separator = "\n" if printed and not printed.endswith(b"\n") else ""
         _write(
             sys.stdout,
-            f"{separator}{terminal.tame(terminal.as_shown(record['result']))}\n".encode(errors="backslashreplace"),
+            f"{separator}{terminal.tame(jsontext.for_people(record['result']))}\n".encode(errors="backslashreplace"),
         )
     elif printed and not printed.endswith(b"\n") and sys.stdout.isatty():
         terminal.note("")

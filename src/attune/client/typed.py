@@ -98,8 +98,8 @@ class Client:
 
     def follow(self, execution: int | str) -> Iterator[tuple[str, str]]:
         """Its output as it comes, until it has finished: `stdout`, `stderr` or `message`, and the text."""
-        events = self._connection.follow(execution)
-        return ((kind, data["text"]) for kind, data in events if kind in ("stdout", "stderr", "message"))
+        kinds = {"stdout": "stdout", "stderr": "stderr", "message": "message", "damage": "message"}
+        return ((kinds[kind], data["text"]) for kind, data in self._connection.follow(execution) if kind in kinds)
 
     def submit_all(
         self,

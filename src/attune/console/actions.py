@@ -1,4 +1,3 @@
-import json
 from typing import Annotated
 
 from fastapi import Query, Response
@@ -6,20 +5,20 @@ from fastapi import Query, Response
 from attune.api.plumbing import Access
 from attune.console import run_form
 from attune.console.executions import shown
-from attune.console.pages import go_to, link, page, page_router
+from attune.console.fleet import shown_operation
+from attune.console.pages import ROWS, page, page_router
 from attune.console.visits import Form, Operator, Viewer, posted
 from attune.model.action import Action
 from attune.model.errors import RefusedError
 from attune.service.submission import REQUEST
 
 router = page_router()
-_PAGE = 50
 
 
 @router.get("/actions")
 async def search(access: Viewer, q: str = "", pack: str = "", start: Annotated[int, Query(ge=0)] = 0) -> Response:
     found = await access.service.catalog.search(access.caller, q, pack or None)
-    values = {"actions": found[start : start + _PAGE], "total": len(found), "start": start, "step": _PAGE}
+    values = {"actions": found[start : start + ROWS], "total": len(found), "start": start, "step": ROWS}
     return await page(access, "actions", q=q, pack=pack, **values)
 
 
@@ -37,8 +36,7 @@ async def run(access: Operator, ref: str) -> Response:
         return await _form(access, action, form, run_form.errors_in(request, action, REQUEST) | errors)
     try:
         if "everywhere" in form:
-            operation = json.loads(await service.operations.start(access.caller, dict(request)))
-            return go_to(link("/operations", operation["uuid"]))
+            return shown_operation(await service.operations.start(access.caller, dict(request)))
         return shown(await service.executions.submit(access.caller, request))
     except RefusedError as refusal:
         return await _form(access, action, form, run_form.errors_in(request, action, REQUEST) or {"": str(refusal)})

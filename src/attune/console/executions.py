@@ -5,7 +5,7 @@ from fastapi import Query, Response
 
 from attune.api import executions as api
 from attune.api.plumbing import Access, Cursor, reply_text
-from attune.console.pages import go_to, link, page, page_router
+from attune.console.pages import ROWS, go_to, link, page, page_router
 from attune.console.visits import Operator, Viewer
 from attune.model.clock import time_from
 from attune.model.errors import NotFoundError, RefusedError
@@ -14,7 +14,6 @@ from attune.model.execution import STDERR, STDOUT, Filter, Status, statuses_name
 router = page_router()
 Record = dict[str, Any]
 
-_PAGE = 50
 _MOST_CHILDREN = 100
 _MOST_ATTEMPTS = 10
 _SHOWN_OF_A_LOG = 256 * 1024
@@ -45,7 +44,7 @@ async def listing(
             parent=parent,
             **{name: text.strip() or None for name, text in texts.items()},  # type: ignore[arg-type]
         )
-        records, following = await _records(access, wanted, cursor, _PAGE)
+        records, following = await _records(access, wanted, cursor, ROWS)
     except RefusedError as refusal:
         error = str(refusal)
     values = {"records": records, "filters": filters | texts, "cursor": cursor, "following": following, "error": error}

@@ -4,11 +4,10 @@ import json
 
 from fastapi import Response
 
-from attune.console.pages import go_to, link, page, page_router
+from attune.console.pages import ROWS, go_to, link, page, page_router
 from attune.console.visits import Admin, Operator, Viewer, posted
 
 router = page_router()
-_PAGE = 50
 
 
 @router.get("/workers")
@@ -24,9 +23,9 @@ async def drain(access: Admin, name: str) -> Response:
 
 @router.get("/operations")
 async def list_operations(access: Viewer, cursor: str = "") -> Response:
-    found = await access.service.operations.listed(access.caller, cursor, _PAGE + 1)
-    following = found[_PAGE - 1]["invoked"] if found[_PAGE:] else None
-    return await page(access, "operations", operations=found[:_PAGE], cursor=cursor, following=following)
+    found = await access.service.operations.listed(access.caller, cursor, ROWS + 1)
+    following = found[ROWS - 1]["invoked"] if found[ROWS:] else None
+    return await page(access, "operations", operations=found[:ROWS], cursor=cursor, following=following)
 
 
 @router.get("/operations/{key}")
@@ -37,13 +36,13 @@ async def show_operation(access: Viewer, key: str) -> Response:
 
 @router.post("/operations/{key}/cancel")
 async def cancel(access: Operator, key: str) -> Response:
-    return _shown(await access.service.operations.cancel(access.caller, key))
+    return shown_operation(await access.service.operations.cancel(access.caller, key))
 
 
 @router.post("/operations/{key}/rerun")
 async def rerun(access: Operator, key: str) -> Response:
-    return _shown(await access.service.operations.rerun(access.caller, key))
+    return shown_operation(await access.service.operations.rerun(access.caller, key))
 
 
-def _shown(operation: str) -> Response:
+def shown_operation(operation: str) -> Response:
     return go_to(link("/operations", json.loads(operation)["uuid"]))

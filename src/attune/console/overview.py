@@ -8,7 +8,8 @@ from attune.console.pages import page, page_router
 from attune.console.visits import Viewer
 from attune.model.clock import timestamp
 from attune.model.errors import RefusedError, nearest, shorten
-from attune.service.statistics import FAILURES, PERIODS
+from attune.model.execution import FAILURES
+from attune.service.statistics import PERIODS
 
 router = page_router()
 # From the bottom of a bar up, so that what went wrong can be compared along the axis.

@@ -1,6 +1,5 @@
 """Renders pages. Whatever a user or an action wrote is shown as text."""
 
-import json
 import re
 from collections.abc import Callable, Coroutine
 from functools import cache
@@ -26,6 +25,8 @@ if TYPE_CHECKING:
     import jinja2
     from markupsafe import Markup
 
+ROWS = 50
+"""On one page of a list."""
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
     " connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -132,11 +133,11 @@ def _templates() -> "jinja2.Environment":
     )
     templates.globals |= {"link": link, "between": milliseconds_between, "amount": amount_text}
     templates.filters |= {
-        "duration": lambda milliseconds: duration_text(milliseconds and round(milliseconds)),
+        "duration": lambda milliseconds: duration_text(None if milliseconds is None else round(milliseconds)),
         "size": size_text,
         "prose": _prose,
         "number": "{:,}".format,
         "brief": _brief,
-        "readable": lambda value: value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False),
+        "readable": jsontext.for_people,
     }
     return templates

@@ -5,13 +5,13 @@ from typing import Any
 
 from attune.console.visits import Form
 from attune.model import jsontext, yamltext
-from attune.model.action import Action, Schema
+from attune.model.action import Action
 from attune.model.errors import RefusedError
 from attune.model.limits import Limits
 from attune.model.scalars import declared_types, from_text, typed
 from attune.model.schema import Checker, with_defaults
 from attune.model.secret_fields import as_shown, may_hold_secret
-from attune.model.subschemas import applying
+from attune.model.subschemas import Schema, applying
 
 OTHERS = "others"
 _PREFIX = "p."

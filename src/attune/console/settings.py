@@ -3,13 +3,12 @@
 from fastapi import Response
 
 from attune.api.plumbing import Access, Cursor
-from attune.console.pages import go_to, page, page_router
+from attune.console.pages import ROWS, go_to, page, page_router
 from attune.console.visits import Admin, Viewer, posted
 from attune.model.errors import RefusedError
 from attune.model.secret import Scope
 
 router = page_router()
-_PAGE = 50
 
 
 @router.get("/packs")
@@ -48,9 +47,9 @@ async def delete_secret(access: Admin) -> Response:
 
 @router.get("/audit")
 async def audit_trail(access: Admin, user: str = "", cursor: Cursor = None) -> Response:
-    found = await access.service.audit_trail(access.caller, user.strip(), cursor, _PAGE + 1)
-    following = found[_PAGE - 1]["id"] if found[_PAGE:] else None
-    return await page(access, "audit", changes=found[:_PAGE], user=user, cursor=cursor, following=following)
+    found = await access.service.audit_trail(access.caller, user.strip(), cursor, ROWS + 1)
+    following = found[ROWS - 1]["id"] if found[ROWS:] else None
+    return await page(access, "audit", changes=found[:ROWS], user=user, cursor=cursor, following=following)
 
 
 def _scope(owner: str) -> Scope:

@@ -180,7 +180,7 @@ def _print_traceback(error: BaseException, path: str) -> str:
     text = "".join(traceback.format_exception(type(error), error, frames))
     # The action may have closed or replaced sys.stderr.
     files.write_all(2, text.encode(errors="backslashreplace"))
-    lines = traceback.format_exception_only(error)
+    lines = traceback.format_exception_only(type(error), error)
     return (lines[-1] if isinstance(error, SyntaxError) else "".join(lines)).strip()
 
 

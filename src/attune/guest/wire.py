@@ -21,6 +21,7 @@ ASKED = "asked"
 ORPHANED = "orphaned"
 FENCED = "fenced"
 LIMIT = "limit"
+# The name of a sandbox's own processes.
 WRAPPER = "bwrap"
 
 # The version that every supported Python reads; a pack's interpreter need not be the worker's.

@@ -9,7 +9,8 @@ from typing import Any
 
 from attune.guest import wire
 from attune.isolation.channel import Channel
-from attune.isolation.launch import Command, Launch, Output, PythonCall
+from attune.isolation.launch import Command, Ending, Launch, Output, PythonCall
+from attune.isolation.strays import INCARNATION_VARIABLE
 
 USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SCRIPT = "enter"
@@ -54,7 +55,7 @@ def write_script(
         f": >{quote(script)}",
         f"cd {quote(launch.working_dir)} 2>/dev/null || "
         + give_up(f"The working directory {launch.working_dir} does not exist in {place}."),
-        "unset OLDPWD ATTUNE_INCARNATION",
+        f"unset OLDPWD {INCARNATION_VARIABLE}",
         *(f"command export {name}={quote(value)}" for name, value in env.items() if name not in unfit),
         *steps,
         f"set -- {join(arguments)}",
@@ -67,8 +68,10 @@ def write_script(
     return channel.workspace.write(_SCRIPT, "\n".join(["{", *lines, "}\n"]).encode(errors="surrogateescape"))
 
 
-def never_ran(channel: Channel) -> bool:
+def never_ran(channel: Channel, ending: Ending) -> bool:
     """Whether the isolation failed before it got as far as the script."""
+    if ending.stopped or ending.timed_out or ending.passed_limit:
+        return False
     try:
         return os.lstat(f"{channel.folder}/{_SCRIPT}").st_size > 0
     except OSError:

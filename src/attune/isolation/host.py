@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ from attune.isolation.launch import (
     StartError,
 )
 from attune.isolation.launcher import Keeper, Launcher
-from attune.isolation.strays import INCARNATION_VARIABLE, kill_strays
+from attune.isolation.strays import CHANNEL_VARIABLE, INCARNATION_VARIABLE, kill_strays
 from attune.isolation.streams import FileStream, Pipes, PipeStream
 from attune.telemetry import counts
 
@@ -121,11 +122,11 @@ class Host:
         finally:
             for descriptor in in_memory:
                 os.close(descriptor)
-            if bell is not None:
-                self.pipes.drain(bell)
-            channel.close()
-            for stream in reversed(streams):
-                stream.close()
+            with ExitStack() as closing:
+                for each in *streams, channel:
+                    closing.callback(each.close)
+                if bell is not None:
+                    self.pipes.drain(bell)
 
     async def close(self) -> None:
         for launcher in self._launchers.values():
@@ -161,7 +162,7 @@ class Host:
             except asyncio.CancelledError:
                 waiting = keeper.stop_action()
         if report is None:
-            await asyncio.to_thread(kill_strays, "ATTUNE_CHANNEL", workspace, wire.noted_action(descriptors[0]))
+            await asyncio.to_thread(kill_strays, CHANNEL_VARIABLE, workspace, wire.noted_action(descriptors[0]))
             raise KeeperLostError("The process that supervised the action was killed, so the action was stopped.")
         if isinstance(report, str):
             launcher.release(keeper)

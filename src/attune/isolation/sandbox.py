@@ -14,7 +14,8 @@ from attune.isolation.accounts import NOBODY, Account
 from attune.isolation.channel import Channel
 from attune.isolation.host import Host
 from attune.isolation.launch import Command, Ending, Interpreter, Launch, Output, PythonCall, StartError
-from attune.model.confinement import SANDBOX, Mount, lies_in
+from attune.isolation.strays import CHANNEL_VARIABLE
+from attune.model.confinement import SANDBOX, Mount, lies_in, overlap
 from attune.model.limits import Limits
 
 # Neither /run nor /var, where the sockets of the machine's services are.
@@ -92,7 +93,7 @@ class Bubblewrap:
         """What is mounted over a program or a library could run before the sandbox has given up root."""
         is_in_place = mount.source == mount.target and not mount.writable
         taken = [*_OWN, *([] if is_in_place and self.shows(mount.target) else [*_SYSTEM, *self._elsewhere])]
-        return any(lies_in(mount.target, each) or lies_in(each, mount.target) for each in taken)
+        return any(overlap(mount.target, each) for each in taken)
 
     def _system_options(self) -> list[str]:
         options = []
@@ -159,9 +160,9 @@ class Sandbox:
         channel.workspace.inhabited = True
         folders = [Mount.in_place(kit.folder), *launch.folders, Mount.in_place(channel.folder, True), *self.mounts]
         argv = self.bubblewrap.command(folders, self.network, launch.limits.get("memory"), ["/bin/sh", script])
-        outer = {"env": {"ATTUNE_CHANNEL": channel.folder}, "working_dir": "/", "stdin": None, "wrappers": _WRAPPERS}
+        outer = {"env": {CHANNEL_VARIABLE: channel.folder}, "working_dir": "/", "stdin": None, "wrappers": _WRAPPERS}
         ending = await self.host.run(replace(launch, program=Command(argv), **outer), channel, output)  # type: ignore[arg-type]
-        if entering.never_ran(channel) and not (ending.stopped or ending.timed_out or ending.passed_limit):
+        if entering.never_ran(channel, ending):
             raise StartError("Its sandbox could not be made. Its stderr says why.")
         ending.killed = [name for name in ending.killed if name != wire.WRAPPER]
         return ending

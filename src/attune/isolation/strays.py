@@ -8,6 +8,8 @@ from attune.guest import processes
 
 # Set in the launcher, and so in every action; by this the next start knows a dead worker's processes.
 INCARNATION_VARIABLE = "ATTUNE_INCARNATION"
+# By this the worker knows what is left of one action whose keeper has died.
+CHANNEL_VARIABLE = "ATTUNE_CHANNEL"
 _PATIENCE_SECONDS = 5
 
 

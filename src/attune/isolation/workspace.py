@@ -12,8 +12,6 @@ _PRIVATE_FOLDER = stat.S_IFDIR | 0o700
 _PRIVATE_FIFO = stat.S_IFIFO | 0o600
 _KEPT = ("work", "files", "bell")
 _EMPTIED = ("parameters.json", "result")
-# A folder's time of change, in nanoseconds. Any entry that comes or goes moves it, which saves a listing.
-_UNTOUCHED = 1_234_567_890 * 10**9
 
 
 class Workspace:
@@ -78,18 +76,8 @@ class Workspace:
 
 
 def _is_empty(folder: str) -> bool:
-    found = os.lstat(folder)
-    if found.st_mode != _PRIVATE_FOLDER:
-        return False
-    if found.st_mtime_ns != _UNTOUCHED:
-        if os.listdir(folder):
-            return False
-        _date_as_untouched(folder)
-    return True
-
-
-def _date_as_untouched(folder: str) -> None:
-    os.utime(folder, ns=(_UNTOUCHED, _UNTOUCHED))
+    """Its time of change would be quicker to ask for, but `cp -a` sets that."""
+    return os.lstat(folder).st_mode == _PRIVATE_FOLDER and not os.listdir(folder)
 
 
 class Workspaces:
@@ -112,8 +100,7 @@ class Workspaces:
         """For one that `is_as_given`, with no process left in it. False if it has to be removed after all."""
         folder = workspace.path
         try:
-            if os.lstat(folder).st_mtime_ns != _UNTOUCHED:
-                _restock(folder)
+            _restock(folder)
             for name in _EMPTIED:
                 # Not `truncate`: ext4 sends a truncated file to the disk when it is next closed, so that must be now.
                 os.close(os.open(f"{folder}/{name}", os.O_WRONLY | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK))
@@ -136,4 +123,3 @@ def _restock(folder: str) -> None:
                 os.unlink(entry.path)
     for name in lacking:
         write_private(f"{folder}/{name}", b"")
-    _date_as_untouched(folder)

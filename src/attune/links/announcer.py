@@ -48,16 +48,15 @@ class Announcer:
             async with asyncio.timeout(_LAST_EVENTS_SECONDS):
                 await self._flush()
 
-    async def announce(self, ids: list[int]) -> bool:
-        """Whether they are done with. If not, they stay noted in the database, where a scheduler will find them."""
+    async def announce(self, ids: list[int]) -> None:
+        """Those that the broker does not confirm stay noted in the database, where a scheduler will find them."""
         for start in range(0, len(ids), _BATCH):
             batch = ids[start : start + _BATCH]
             endings = [_facts(*row) for row in await self._database.read(events.details, batch)]
             wanted = [*map(messages.status, endings), messages.completed(endings)]
             if endings and not await self._broker.publish_for_certain(wanted):
-                return False
+                return
             await self._database.write(events.clear, batch)
-        return True
 
     async def _flush(self) -> None:
         async with self._turn:

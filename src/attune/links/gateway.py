@@ -14,8 +14,8 @@ from attune.links.assignments import Assignments
 from attune.model import jsontext
 from attune.model.caller import Caller
 from attune.model.errors import ForbiddenError, NameTakenError, RefusedError, UnreachableError, WrongKeyError, shorten
-from attune.model.execution import STDERR, STDOUT, Report
-from attune.model.worker import REMOTE, Assignment, Registration, shut_down
+from attune.model.execution import STDERR, STDOUT, TRACE, Report
+from attune.model.worker import REMOTE, Assignment, Registration, died, shut_down
 from attune.secrets.sealing import is_sealed
 from attune.service.executions import TICK_SECONDS
 from attune.service.facade import Service
@@ -114,8 +114,7 @@ class Gateway:
     async def retire(self, caller: Caller, life: str, lost: bool) -> None:
         def retire(connection: Connection) -> None:
             if name := workers.name_of(connection, holder := _holder(caller, life)):
-                reason = f"Its worker, {name}, died before it finished." if lost else shut_down(name)
-                retirement.retire_worker(connection, holder, reason, lost)
+                retirement.retire_worker(connection, holder, died(name) if lost else shut_down(name), lost)
 
         await self._database.write(retire)
 
@@ -153,7 +152,7 @@ class Gateway:
                 limits.check("file_size", each.offset + each.size, f"The file {shorten(each.name)}")
         if names:
             names |= files.names(connection, report.id) - {STDOUT, STDERR}
-            limits.check("file_count", len(names), "The number of its files")
+            limits.check("file_count", len(names - {TRACE}), "The number of its files")
         return record
 
     async def _is_encrypted(self, number: int) -> bool:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
 from attune.model.confinement import CONTAINER
-
-Schema = dict[str, Any]
+from attune.model.subschemas import Schema
 
 RUNNER_BY_SUFFIX = {".py": "python", ".sh": "shell", ".bash": "shell", ".js": "node", ".cjs": "node", ".mjs": "node"}
 PACK_REF = re.compile(r"\w[\w-]{0,99}")

@@ -50,7 +50,7 @@ class Caller:
     environment: Environment
     role: str = "admin"
     allow: tuple[str, ...] = ()
-    """Patterns of the only actions that it has to do with. None means all."""
+    """Patterns of the only actions that it has to do with. Empty means all."""
     grants: tuple[str, ...] = ()
     token_id: int | None = None
     """None for whoever has the home or the database itself, and so every environment."""
@@ -105,6 +105,10 @@ class Caller:
     def require_action(self, action: str) -> None:
         if not self.allows(action):
             raise ForbiddenError(f"This token is only for these actions: {', '.join(self.allow)}.")
+
+
+def new_token() -> str:
+    return f"attune_{os.urandom(24).hex()}"
 
 
 def local_user() -> str:

@@ -11,6 +11,10 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+def days_ago(days: float) -> datetime:
+    return now() - timedelta(days=days)
+
+
 def timestamp(moment: datetime) -> str:
     """RFC 3339 in UTC. The width is fixed, so text order is time order."""
     return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
@@ -20,11 +24,11 @@ def milliseconds_between(earlier: str, later: str) -> float:
     return max((datetime.fromisoformat(later) - datetime.fromisoformat(earlier)).total_seconds() * 1000, 0)
 
 
-def time_from(text: str, subject: str) -> datetime:
-    """One that has no zone is in UTC. A span such as 2h lies behind us."""
+def time_from(text: str, subject: str, ahead: bool = False) -> datetime:
+    """One that has no zone is in UTC. A span such as 2h lies behind us, unless `ahead`."""
     try:
         if (span := span_from(text)) is not None:
-            return now() - span
+            return now() + span if ahead else now() - span
         moment = datetime.fromisoformat(text)
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):

@@ -81,6 +81,14 @@ def lies_in(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
+def overlap(one: str, other: str) -> bool:
+    return lies_in(one, other) or lies_in(other, one)
+
+
+def held_to(wanted: ResourceLimits, ceilings: ResourceLimits) -> ResourceLimits:
+    return {**wanted, **{name: min(most, wanted.get(name, most)) for name, most in ceilings.items()}}
+
+
 def with_sizes_read(limits: Any) -> Any:
     """Before they are checked, so this takes anything."""
     if not isinstance(limits, dict):

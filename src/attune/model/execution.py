@@ -19,13 +19,14 @@ SEGMENT_SIZE = 1 << 20
 LARGEST_PAGE = 1000
 
 UNFINISHED = ("pending", "running")
-_FAILURES = ("failed", "cancelled", "timeout", "abandoned")
+FAILURES = ("failed", "timeout", "abandoned")
+"""The endings that nobody asked for."""
 _STATUS_NAMES: dict[str, tuple[str, ...]] = {
     **{status: (status,) for status in get_args(Status)},
     "started": ("running",),
     "success": ("succeeded",),
     "completed": ("succeeded",),
-    "failure": _FAILURES,
+    "failure": (*FAILURES, "cancelled"),
 }
 
 

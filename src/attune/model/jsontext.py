@@ -33,6 +33,10 @@ def load(text: str) -> Any:
     return _read_from_start(text)[0]
 
 
+def for_people(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
 def as_text(value: Any) -> str:
     """How a shell sees a value: strings as they are, null as empty, the rest as compact JSON."""
     return value if isinstance(value, str) else "" if value is None else _dump_readably(value)

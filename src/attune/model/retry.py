@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 from typing import get_args
 
-from attune.model.execution import ErrorKind, Outcome
+from attune.model.execution import FAILURES, ErrorKind, Outcome
 
-_RETRIABLE = ("failed", "timeout", "abandoned")
 _SECONDS = {"type": "number", "minimum": 0, "maximum": 10**9}
 RETRIES = {"type": "integer", "minimum": 0, "maximum": 1000}
 RETRY_KEYS = {
@@ -16,7 +15,7 @@ RETRY_KEYS = {
     "when": {
         "type": "array",
         "minItems": 1,
-        "items": {"type": "string", "enum": sorted({*_RETRIABLE, *get_args(ErrorKind)})},
+        "items": {"type": "string", "enum": sorted({*FAILURES, *get_args(ErrorKind)})},
     },
 }
 
@@ -27,10 +26,10 @@ class Retry:
     delay: float = 1
     backoff: float = 2
     max_delay: float = 3600
-    when: list[str] = field(default_factory=lambda: list(_RETRIABLE))
+    when: list[str] = field(default_factory=lambda: list(FAILURES))
 
     def applies_to(self, outcome: Outcome) -> bool:
-        return outcome.status in _RETRIABLE and (outcome.status in self.when or outcome.error_kind in self.when)
+        return outcome.status in FAILURES and (outcome.status in self.when or outcome.error_kind in self.when)
 
     def delay_after(self, attempt: int) -> float:
         return min(self.delay * float(self.backoff) ** min(attempt - 1, 100), max(self.max_delay, self.delay))

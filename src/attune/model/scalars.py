@@ -5,8 +5,7 @@ import re
 from typing import Any
 
 from attune.model import jsontext
-from attune.model.action import Schema
-from attune.model.subschemas import for_property
+from attune.model.subschemas import Schema, for_property
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,1000}")

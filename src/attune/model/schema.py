@@ -6,11 +6,10 @@ from typing import Any
 
 import jsonschema_rs
 
-from attune.model.action import Schema
 from attune.model.errors import RefusedError, nearest, shorten
 from attune.model.scalars import branches
 from attune.model.secret_fields import is_secret, may_hold_secret, sayable
-from attune.model.subschemas import Path, field_name, for_property
+from attune.model.subschemas import Path, Schema, field_name, for_property
 
 _MOST_PROBLEMS = 5
 _ARTICLES = {

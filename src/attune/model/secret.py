@@ -72,5 +72,9 @@ def check_value(name: str, value: str) -> None:
         raise RefusedError(f"The value ({size}) is too large for {variable_of(name)}: a variable holds under 128 KiB.")
 
 
+def is_too_short(value: str) -> bool:
+    return len(value.strip()) < SHORTEST_MASKED
+
+
 def too_short_warning(subject: str) -> str:
     return f"{subject} has fewer than {SHORTEST_MASKED} characters, so it is not masked in output."

@@ -6,9 +6,8 @@ A field is secret if any schema that might apply to it says so, whether or not t
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from attune.model.action import Schema
 from attune.model.secret import MASK, SHORTEST_MASKED
-from attune.model.subschemas import Path, along, applying, below, children, parts, within
+from attune.model.subschemas import Path, Schema, along, applying, below, children, parts, within
 
 Hidden = list[tuple[Path, Any]]
 """What was taken out of a document, each value with its place."""

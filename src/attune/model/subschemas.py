@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
 
-from attune.model.action import Schema
-
+Schema = dict[str, Any]
 Path = Sequence[str | int]
 
 _ALTERNATIVES = ("anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas")

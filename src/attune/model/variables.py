@@ -6,6 +6,8 @@ from typing import Any
 from attune.model.errors import RefusedError
 from attune.model.jsontext import as_text
 
+PARAMETER_PREFIX = "PARAM_"
+CONTEXT_PREFIX = "ATTUNE_CONTEXT_"
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_]")
 # Linux refuses to start a program with one string past 128 KiB, or with about 2 MiB in all.
 _LARGEST_VARIABLE = 128 * 1024 - 1

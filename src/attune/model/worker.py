@@ -9,12 +9,8 @@ from attune.model.secret import Grant
 
 WORKERS_FOLDER = "run"
 LOCK_FILE = "lock"
-WORKER_NAME = {
-    "type": "string",
-    "pattern": r"^[^/.\x00-\x1f][^/\x00-\x1f]{0,99}$",
-    "description": "a name that a folder can have.",
-}
 MISSED_HEARTBEATS = 3
+UPKEEP_SECONDS = 3600
 REMOTE = "remote-"
 """What the ID of an incarnation starts with, if it is reached through a server."""
 
@@ -77,6 +73,11 @@ class Assignment:
 
 def fenced_off(worker: str) -> str:
     return f"Its worker, {worker}, could not record a heartbeat, so it was stopped before another could be started."
+
+
+def died(worker: str) -> str:
+    """The error of an execution whose worker is known to be dead. Its name may not be known."""
+    return f"Its worker{f', {worker},' if worker else ''} died before it finished."
 
 
 def shut_down(worker: str) -> str:

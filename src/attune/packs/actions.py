@@ -22,7 +22,6 @@ from attune.model.placement import LABELS
 from attune.model.retry import RETRY_KEYS
 from attune.model.scalars import typed
 from attune.model.schema import Checker, closed, without_nulls
-from attune.model.secret import NAME_PATTERN, NAME_RULE
 from attune.packs import isolation
 from attune.packs.contents import Contents
 from attune.packs.dependencies import Lists
@@ -30,7 +29,7 @@ from attune.packs.parameters import ANYTHING, read_schema
 from attune.packs.signature import read_signature
 
 _TEXT = {"type": "string"}
-_SECRET_NAMES = {"type": "array", "items": _TEXT | {"pattern": NAME_PATTERN, "description": NAME_RULE}}
+_SECRET_NAMES = {"type": "array", "items": isolation.SECRET_NAME}
 _KEYS = closed(
     {
         **dict.fromkeys(("name", "description", "runner_type", "entry_point", "code", "working_dir"), _TEXT),
@@ -199,7 +198,8 @@ class ActionReader:
         try:
             signature = read_signature(text, action.function or "run")
         except SyntaxError as error:
-            self.problems.append(f"{script}, line {error.lineno}: not valid Python: {error.msg}.")
+            where = f"{script}, line {error.lineno}" if error.lineno else script
+            self.problems.append(f"{where}: not valid Python: {error.msg}.")
             return replace(action, function=action.function or ("run" if b"def run(" in text else ""))
         if action.function and not signature.defined:
             self.problems.append(f"{script} defines no function named {action.function!r}.")

@@ -41,10 +41,13 @@ class Contents:
         found = (name for name in self.files if name.lower().endswith((".yaml", ".yml")))
         return sorted(name for name in found if posixpath.dirname(name) == folder and "/." not in name)
 
+    def action_files(self) -> list[str]:
+        """In our own format. What starts with `_` or `.`, or lies deeper, is a helper."""
+        return sorted(name for name in self.files if re.fullmatch(r"actions/[^_./][^/]*", name))
+
     def scripts(self) -> list[str]:
         """What would be actions in our own format, with no YAML."""
-        found = (name for name in self.files if re.fullmatch(r"actions/[^_./][^/]*", name))
-        return sorted(name for name in found if posixpath.splitext(name)[1].lower() in RUNNER_BY_SUFFIX)
+        return [name for name in self.action_files() if posixpath.splitext(name)[1].lower() in RUNNER_BY_SUFFIX]
 
     def ref_among(self, *candidates: Any) -> str:
         """The first that can be a ref, or else the name of its folder."""

@@ -6,6 +6,7 @@ from attune.model.confinement import CONTAINER, IMAGE, MOUNTS, PULL_POLICIES, RE
 from attune.model.errors import RefusedError
 from attune.model.secret import NAME_PATTERN, NAME_RULE
 
+SECRET_NAME = {"type": "string", "pattern": NAME_PATTERN, "description": NAME_RULE}
 _FLAG = {"type": "boolean"}
 KEYS = {
     "limits": RESOURCE_LIMITS,
@@ -14,7 +15,7 @@ KEYS = {
     "mounts": MOUNTS,
     "image": IMAGE,
     "pull": {"type": "string", "enum": list(PULL_POLICIES)},
-    "registry_secret": {"type": "string", "pattern": NAME_PATTERN, "description": NAME_RULE},
+    "registry_secret": SECRET_NAME,
     "command": {"type": "array", "items": {"type": "string", "pattern": "^[^\\x00]*$"}},
 }
 

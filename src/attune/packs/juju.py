@@ -30,8 +30,7 @@ def read(contents: Contents) -> tuple[Pack, list[Action]]:
             actions.append(_action(contents, pack.ref, loose.action_name(name), loose.mapping(declared), lists))
         except RefusedError as refusal:
             about_it = loose.text(loose.mapping(declared).get("description"))
-            why = str(refusal).rstrip(".")
-            actions.append(loose.unavailable(pack.ref, fit_name(name), JUJU_ACTIONS, why, "shell", about_it))
+            actions.append(loose.unavailable(pack.ref, fit_name(name), JUJU_ACTIONS, str(refusal), "shell", about_it))
     if contents.manifest and (passed_over := set(contents.scripts()) - {each.entry_point for each in actions}):
         contents.warnings.append(f"{JUJU_ACTIONS} makes this a Juju pack, and does not name {min(passed_over)}.")
     return pack, actions

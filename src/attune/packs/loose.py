@@ -4,14 +4,14 @@ import posixpath
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from attune.model.action import ACTION_NAME, Action, Schema
+from attune.model.action import ACTION_NAME, Action
 from attune.model.errors import RefusedError, shorten
 from attune.model.scalars import as_yaml_1_1, typed
+from attune.model.subschemas import Schema
 from attune.packs.actions import name_for
 from attune.packs.contents import Contents
-from attune.packs.parameters import ANYTHING, TYPES, check_validity
+from attune.packs.parameters import ANYTHING, COUNTS, TYPES, check_validity
 
-_COUNTS = tuple(f"{end}{what}" for end in ("min", "max") for what in ("Length", "Items", "Properties"))
 _MOST_REFERENCES = 4
 _MOST_PARTS = 100_000
 
@@ -52,7 +52,7 @@ def each_action(contents: Contents, pack: str, paths: Iterable[str], read: Calla
         try:
             action = read(path)
         except RefusedError as refusal:
-            action = unavailable(pack, name_for(path), path, str(refusal).rstrip("."))
+            action = unavailable(pack, name_for(path), path, str(refusal))
         if earlier := actions.get(action.name):
             contents.warnings.append(f"{earlier.declared_in} and {path} are both {action.ref}. The second is used.")
         actions[action.name] = action
@@ -61,7 +61,7 @@ def each_action(contents: Contents, pack: str, paths: Iterable[str], read: Calla
 
 def unavailable(pack: str, name: str, path: str, why: str, runner: str = "", description: str = "") -> Action:
     known = {"declared_in": path, "description": description, "runner_type": runner}
-    return Action(pack=pack, name=name, parameters=ANYTHING, unavailable=why, **known)  # type: ignore[arg-type]
+    return Action(pack=pack, name=name, parameters=ANYTHING, unavailable=why.rstrip("."), **known)  # type: ignore[arg-type]
 
 
 def action_name(value: Any) -> str:
@@ -152,7 +152,7 @@ def _plain_keywords(declared: dict[str, Any]) -> Schema:
             schema[key] = str(value)
         elif key in ("secret", "uniqueItems") and flag(value):
             schema[key] = True
-        elif key in ("minimum", "maximum", *_COUNTS) and (bound := number(value)) is not None:
+        elif key in ("minimum", "maximum", *COUNTS) and (bound := number(value)) is not None:
             schema[key] = bound
     return schema
 

@@ -1,6 +1,5 @@
 """Reads a pack in our own format, or scripts that belong to none."""
 
-import re
 from typing import Any
 
 from attune.model.action import PACK_REF, Action, Pack
@@ -51,8 +50,7 @@ def preload_in(manifest: dict[str, Any], source: str) -> list[str]:
 
 def _read_actions(reader: ActionReader, contents: Contents) -> list[Action]:
     files = contents.files
-    # What starts with `_` or `.`, or lies deeper, is a helper.
-    paths = sorted(name for name in files if re.fullmatch(r"actions/[^_./][^/]*", name))
+    paths = contents.action_files()
     sources: dict[str, str] = {}
     actions = []
 

@@ -4,22 +4,22 @@ from typing import Any
 
 import jsonschema_rs
 
-from attune.model.action import Schema
 from attune.model.errors import RefusedError, nearest, shorten
 from attune.model.scalars import typed
 from attune.model.schema import Checker, closed, with_defaults
+from attune.model.subschemas import Schema
 
 ANYTHING: Schema = {"type": "object"}
 
 TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+COUNTS = tuple(f"{end}{what}" for end in ("min", "max") for what in ("Length", "Items", "Properties"))
 _TEXT = {"type": "string"}
 _NAMES = {"type": "array", "items": _TEXT}
 _PLAIN_KEYWORDS: dict[str, Any] = {
     **dict.fromkeys(("title", "description", "pattern", "format", "contentEncoding", "contentMediaType"), _TEXT),
     **dict.fromkeys(("$ref", "$id", "$schema", "$comment", "$anchor"), _TEXT),
     **{key: {"type": "number"} for key in ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")},
-    **{f"{end}{what}": {"type": "integer"} for end in ("min", "max") for what in ("Length", "Items", "Properties")},
-    **{key: {"type": "integer"} for key in ("minContains", "maxContains")},
+    **{key: {"type": "integer"} for key in (*COUNTS, "minContains", "maxContains")},
     **{key: {"type": "boolean"} for key in ("uniqueItems", "readOnly", "writeOnly", "deprecated", "secret")},
     "type": {"type": ["string", "array"], "items": _TEXT},
     "required": {"type": ["boolean", "array"], "items": _TEXT},

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from attune.model.action import Action, Pack, Schema, WholePack
+from attune.model.action import Action, Pack, WholePack
 from attune.model.limits import Limits
 from attune.model.secret_fields import secret_defaults, value_at
+from attune.model.subschemas import Schema
 from attune.packs import archive, juju, native, rust_attune
 from attune.packs.actions import runner_for
 from attune.packs.archive import Files, PackFile

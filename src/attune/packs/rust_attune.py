@@ -4,8 +4,9 @@ import re
 from functools import partial
 from typing import Any
 
-from attune.model.action import LONGEST_TIMEOUT, OUTPUT_FORMATS, RUNNER_BY_SUFFIX, Action, Pack, Schema
+from attune.model.action import LONGEST_TIMEOUT, OUTPUT_FORMATS, RUNNER_BY_SUFFIX, Action, Pack
 from attune.model.errors import RefusedError
+from attune.model.subschemas import Schema
 from attune.packs import loose
 from attune.packs.actions import name_for, runner_for
 from attune.packs.contents import Contents

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from attune.model.action import Schema
 from attune.model.schema import Checker, closed
+from attune.model.subschemas import Schema
 from attune.packs.parameters import ANYTHING
 
 _TYPES = {

@@ -89,8 +89,8 @@ class Source:
             raise RefusedError(f"{wanted} is a link that leaves the source.")
         if folder.is_pack(wanted):
             return wanted
-        others = sorted(str(path.parent.relative_to(top)) for path in top.rglob("pack.yaml"))
-        others.sort(key=lambda path: path.count("/"))
+        found = {str(path.parent.relative_to(top)) for sign in folder.SIGNS_OF_A_PACK for path in top.rglob(sign)}
+        others = sorted(found, key=lambda path: (path.count("/"), path))
         hint = f" Add #subdirectory=PATH, such as: {', '.join(others[:_MOST_SUGGESTED])}." if others else ""
         raise RefusedError(
             f"{shown} has no pack.yaml {f'in {self.subdirectory}' if self.subdirectory else 'at its top'}.{hint}"

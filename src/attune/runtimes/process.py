@@ -6,9 +6,10 @@ from abc import ABC, abstractmethod
 
 from attune.isolation.channel import Channel
 from attune.isolation.launch import Command, KeeperLostError, Launch, PythonCall, StartError
+from attune.isolation.strays import CHANNEL_VARIABLE
 from attune.model import jsontext
 from attune.model.errors import shorten
-from attune.model.variables import as_variables
+from attune.model.variables import PARAMETER_PREFIX, as_variables
 from attune.runtimes.base import ExecutionContext, ExecutionResult, SetupError
 from attune.runtimes.capture import Capture
 from attune.runtimes.endings import interpret
@@ -79,7 +80,7 @@ class ProcessRuntime(ABC):
             env={
                 **context.env,
                 **variables,
-                "ATTUNE_CHANNEL": workspace.path,
+                CHANNEL_VARIABLE: workspace.path,
                 "ATTUNE_FILES_DIR": workspace.files_dir,
                 "ATTUNE_PARAMETER_FILE": workspace.write("parameters.json", jsontext.dump(context.parameters).encode()),
             },
@@ -112,7 +113,7 @@ class CommandRuntime(ProcessRuntime):
         return Command([found, *arguments])
 
     def _variables(self, context: ExecutionContext) -> dict[str, str]:
-        variables, too_large = as_variables("PARAM_", context.parameters)
+        variables, too_large = as_variables(PARAMETER_PREFIX, context.parameters)
         if too_large:
             context.output.message(
                 f"Too large for the environment, and so not in PARAM_*: {shorten(', '.join(too_large), 200)}. "

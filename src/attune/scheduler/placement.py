@@ -52,7 +52,7 @@ class Round:
         for holder, ids in self._assigned.items():
             queue.assign(self._connection, holder, ids)
             if not (worker := self._workers[holder]).temporary:
-                write_of(self._connection).news.scheduled[worker.worker_id] = ids
+                write_of(self._connection).news.scheduled.setdefault(worker.worker_id, []).extend(ids)
         return cut_short or self._room_aside <= 0
 
     def _front_of(self, lane: Lane) -> Iterator[tuple[Waiting, Lane, list[Incarnation]]]:

@@ -12,7 +12,7 @@ from attune import home
 from attune.config import Settings
 from attune.model.loops import outlasting_outages
 from attune.model.placement import Incarnation
-from attune.model.worker import LOCK_FILE, MISSED_HEARTBEATS, REMOTE, WORKERS_FOLDER
+from attune.model.worker import LOCK_FILE, MISSED_HEARTBEATS, REMOTE, WORKERS_FOLDER, died
 from attune.service.reports import Reports
 from attune.store import queue, retirement, workers
 from attune.store.database import Database
@@ -94,8 +94,7 @@ class Recovery:
         return False
 
     async def _bury(self, folder: Path, name: str) -> None:
-        reason = f"Its worker{f', {name},' if name else ''} died before it finished."
-        retire = partial(self._database.write, retirement.retire_worker, folder.name, reason, lost=True)
+        retire = partial(self._database.write, retirement.retire_worker, folder.name, died(name), lost=True)
         await directory.bury(folder, partial(self._reports.take, folder.name), retire)
 
 

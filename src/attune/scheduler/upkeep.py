@@ -7,11 +7,11 @@ from pathlib import Path
 
 from attune.model.errors import AttuneError
 from attune.model.loops import outlasting_outages
+from attune.model.worker import UPKEEP_SECONDS
 from attune.service.retention import Retention
 from attune.service.rotation import Rotation
 
 log = logging.getLogger(__name__)
-_PERIOD_SECONDS = 3600
 # A command does a share of a large job, and leaves the rest to the next.
 _SECONDS_OF_A_COMMAND = 2
 
@@ -25,7 +25,7 @@ class Upkeep:
     async def run(self) -> None:
         while True:
             await self._sweep(float("inf"))
-            await asyncio.sleep(_PERIOD_SECONDS)
+            await asyncio.sleep(UPKEEP_SECONDS)
 
     async def run_on_own_disk(self) -> None:
         """For a worker in a cluster, where the servers' settings say what the database keeps."""
@@ -33,10 +33,10 @@ class Upkeep:
             await self._retention.sweep_dependencies()
             with outlasting_outages("Deleting old artifacts"):
                 await self._retention.sweep_disk()
-            await asyncio.sleep(_PERIOD_SECONDS)
+            await asyncio.sleep(UPKEEP_SECONDS)
 
     async def sweep_if_due(self) -> None:
-        if not self._stamp.exists() or abs(time.time() - self._stamp.stat().st_mtime) > _PERIOD_SECONDS:
+        if not self._stamp.exists() or abs(time.time() - self._stamp.stat().st_mtime) > UPKEEP_SECONDS:
             await self._sweep(_SECONDS_OF_A_COMMAND)
 
     async def _sweep(self, seconds: float) -> None:

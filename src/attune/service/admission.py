@@ -1,4 +1,4 @@
-"""Stores the rows of new executions, and makes the two decisions that only a transaction can make."""
+"""Stores the rows of new executions, and makes the decisions that only a transaction can make."""
 
 import json
 from collections.abc import Mapping

@@ -106,7 +106,7 @@ class Catalog:
         refs = await self._database.read(stored.refs, caller.environment.id, version.digest)
         if caller.allow and not (refs := list(filter(caller.allows, refs))):
             raise NotFoundError(f"There is no pack {shorten(ref)!r}.")
-        return _describe_pack(version, refs, installed[ref][1] if ref in installed else None)
+        return _describe_pack(version, refs, installed.get(ref))
 
     async def config(self, caller: Caller, ref: str) -> dict[str, Any]:
         pack = (await self.current(caller, ref)).pack

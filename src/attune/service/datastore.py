@@ -66,16 +66,15 @@ class Datastore:
 
     def value(self, connection: Connection, environment: int, name: str, decrypt: bool) -> str | None:
         """An encrypted one comes as it is stored, unless it is to be decrypted."""
-        _check(_QUESTION, {"name": name})
-        if (row := datastore.entry(connection, environment, name)) and row.encrypted and decrypt:
-            return self._vault.ring(connection).decrypt(row.value, f"The datastore's entry {name}").decode()
-        return _stored_text(row) if row else None
+        (value,) = self._for_action(connection, environment, name, decrypt).values()
+        return value
 
     def _for_action(self, connection: Connection, environment: int, name: str, decrypt: bool) -> dict[str, str | None]:
         """It says whether the worker has to mask it."""
-        value = self.value(connection, environment, name, decrypt)
-        is_secret = decrypt and (row := datastore.entry(connection, environment, name)) and row.encrypted
-        return {"secret" if is_secret else "value": value}
+        _check(_QUESTION, {"name": name})
+        if (row := datastore.entry(connection, environment, name)) and row.encrypted and decrypt:
+            return {"secret": self._vault.ring(connection).decrypt(row.value, f"The datastore's entry {name}").decode()}
+        return {"value": _stored_text(row) if row else None}
 
     async def _starting_with(self, environment: int, prefix: str) -> list[AnyRow]:
         _check(_QUESTION, {"prefix": prefix})

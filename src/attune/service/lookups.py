@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from sqlalchemy import Connection
 
 from attune.model import jsontext
-from attune.model.action import Action, Pack, Schema
+from attune.model.action import Action, Pack
 from attune.model.caller import Caller
 from attune.model.limits import Limits
 from attune.model.schema import Checker, with_defaults
 from attune.model.secret_fields import Hidden, secret_paths, with_values
-from attune.model.subschemas import Path
+from attune.model.subschemas import Path, Schema
 from attune.packs.stackstorm import casts
 from attune.service.configs import Configs
 from attune.service.datastore import Datastore

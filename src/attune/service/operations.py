@@ -21,7 +21,7 @@ from attune.model.schema import Checker, closed
 from attune.service import records
 from attune.service.admission import Admission
 from attune.service.executions import TICK_SECONDS, Executions, Prepared, submitting
-from attune.service.submission import REQUEST
+from attune.service.submission import REQUEST, refuse_unless_object
 from attune.service.vault import Vault
 from attune.store import executions, lease, operations, transitions, workers
 from attune.store.database import Database
@@ -48,8 +48,7 @@ class Operations:
         self._vault = vault
 
     async def start(self, caller: Caller, request: Any, wait: float = 0) -> str:
-        if not isinstance(request, dict):
-            raise RefusedError('A request must be a JSON object, such as {"action": "core.noop"}.')
+        refuse_unless_object(request)
         jsontext.refuse_lone_surrogates(terms := {name: request.pop(name, None) for name in _TERMS}, "The request")
         Checker(closed(_TERMS), "field").check(terms, "The request")
         if request.get("on") or request.get("prefer"):

@@ -10,7 +10,7 @@ from attune.model.execution import LATE_OUTCOME, SEGMENT_SIZE, Outcome, Report, 
 from attune.secrets.sealing import DataKey
 from attune.service.outside import Outside
 from attune.service.vault import Vault
-from attune.store import files, secrets, transitions
+from attune.store import files, transitions
 from attune.store.database import Database
 
 
@@ -35,9 +35,7 @@ class Reports:
         if LATE_OUTCOME in files.sizes(connection, [report.id]).get(report.id, ()):
             return
         try:
-            key = None
-            if wrapped := secrets.data_key(connection, report.id):
-                key = DataKey(report.uuid, self._vault.ring(connection).decrypt(wrapped, "Its data key"))
+            key = DataKey(report.uuid, found) if (found := self._vault.data_key(connection, report.id)) else None
             files.append(connection, [Report(report.id, report.uuid, _segments(_document(outcome, key), key))])
             where = f"{LATE_OUTCOME} has the details."
         except (RefusedError, DamageError) as error:

@@ -3,14 +3,13 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
-from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Connection
 
 from attune import shelf, spool
 from attune.config import Settings
-from attune.model.clock import now, timestamp
+from attune.model.clock import days_ago, timestamp
 from attune.model.errors import size_text
 from attune.model.limits import MIB
 from attune.service.artifacts import remove_files
@@ -66,12 +65,12 @@ class Retention:
 
     async def sweep_dependencies(self) -> int:
         """The dependency environments on this machine that nothing has used for long."""
-        cutoff = _days_ago(self._settings.worker.dependency_retention_days).timestamp()
+        cutoff = days_ago(self._settings.worker.dependency_retention_days).timestamp()
         return await asyncio.to_thread(shelf.prune, self._settings.dependencies_dir, cutoff)
 
     async def sweep_disk(self) -> set[int]:
         """The workers' own copies on this machine, by their age."""
-        cutoff = _days_ago(self._settings.artifacts.retention_days).timestamp()
+        cutoff = days_ago(self._settings.artifacts.retention_days).timestamp()
         names = await self._database.read(workers.all_names)
         running = await self._database.read(executions.held_ids)
         return await asyncio.to_thread(spool.remove_older, self._settings.artifacts_dir, names, cutoff, running)
@@ -81,7 +80,7 @@ class Retention:
         async for rows in self._old_records():
             yield rows, None
         days, size = self._settings.artifacts.retention_days, self._settings.artifacts.max_size
-        cutoff = timestamp(_days_ago(days))
+        cutoff = timestamp(days_ago(days))
         while rows := await self._database.read(history.with_old_files, cutoff, _MOST_WITH_FILES):
             yield rows, f"Its logs and files were deleted after artifacts.retention_days ({days:g})."
         if size:
@@ -90,7 +89,7 @@ class Retention:
 
     async def _old_records(self) -> AsyncIterator[Sequence[AnyRow]]:
         days, most = self._settings.history.retention_days, self._settings.history.max_records
-        cutoff = "" if days is None else timestamp(_days_ago(days))
+        cutoff = "" if days is None else timestamp(days_ago(days))
         last_excess = (most and await self._database.read(history.newest_beyond, most)) or 0
         position, more = 0, bool(cutoff or last_excess)
         while more and (rows := await self._database.read(history.oldest, position, _MOST_RECORDS)):
@@ -106,10 +105,6 @@ class Retention:
                     chosen.append(row)
                     excess -= row.size
             yield chosen
-
-
-def _days_ago(days: float) -> datetime:
-    return now() - timedelta(days=days)
 
 
 def _in_light_batches(connection: Connection, rows: Sequence[AnyRow]) -> list[list[AnyRow]]:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from attune.model import jsontext
 from attune.model.caller import Caller
 from attune.model.errors import DamageError, NotFoundError, RefusedError, nearest
-from attune.model.secret import SHORTEST_MASKED, Scope, check_name, check_value, too_short_warning, variable_of
+from attune.model.secret import Scope, check_name, check_value, is_too_short, too_short_warning, variable_of
 from attune.secrets.cipher import Ring
 from attune.service.catalog import Catalog
 from attune.service.vault import Vault
@@ -28,7 +28,7 @@ class Secrets:
         jsontext.refuse_lone_surrogates(value, "The value")
         check_value(name, value)
         warnings = await self._doubts_about(caller, scope)
-        if len(value.strip()) < SHORTEST_MASKED:
+        if is_too_short(value):
             warnings.append(too_short_warning(name))
         if value != value.strip() and "\n" not in value.strip():
             warnings.append("The value starts or ends with white space, and is stored with it.")

@@ -9,13 +9,13 @@ from sqlalchemy import Connection
 
 from attune.model.caller import Caller
 from attune.model.clock import milliseconds_between
+from attune.model.execution import FAILURES
 from attune.model.histogram import Histogram
 from attune.model.placement import Incarnation
 from attune.store import environments, tally, workers
 from attune.store.database import Database
 from attune.store.transaction import moment
 
-FAILURES = ("failed", "timeout", "abandoned")
 _MOST_FAILING = 8
 
 
@@ -56,6 +56,7 @@ class Activity:
 class Statistics:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._sums = tally.Sums()
 
     async def overview(self, caller: Caller, period: Period) -> tuple[Activity, dict[int, Counter[str]]]:
         """With the endings by status, for each step by the second at which it starts."""
@@ -63,11 +64,11 @@ class Statistics:
         def read(connection: Connection) -> tuple[Activity, dict[int, Counter[str]]]:
             last = int(datetime.fromisoformat(moment(connection)).timestamp()) // period.seconds
             steps = {step * period.seconds: Counter[str]() for step in range(last - period.steps + 1, last + 1)}
-            scope = caller.environment.id, min(steps), caller.allowed
-            for slot, status, count, _ in tally.sums(connection, ("slot", "status"), *scope):
+            scope = tally.Scope(caller.environment.id, min(steps), caller.allowed)
+            for slot, status, count, _ in self._sums.by(connection, ("slot", "status"), scope):
                 if status != tally.WAITED:
                     steps[min(slot // period.seconds, last) * period.seconds][status] += count
-            return _activity(connection, *scope)[caller.environment.id], steps
+            return _activity(connection, self._sums, scope)[caller.environment.id], steps
 
         return await self._database.read(read)
 
@@ -76,24 +77,24 @@ class Statistics:
 
         def read(connection: Connection) -> dict[str, Activity]:
             environment, allowed = (caller.environment.id, caller.allowed) if caller else (None, None)
-            found = _activity(connection, environment, 0, allowed)
+            found = _activity(connection, self._sums, tally.Scope(environment, 0, allowed))
             known = [caller.environment] if caller else environments.by_name(connection).values()
             return {each.name: found[each.id] for each in known}
 
         return await self._database.read(read)
 
 
-def _activity(connection: Connection, environment: int | None, since: int, allowed: str | None) -> dict[int, Activity]:
+def _activity(connection: Connection, sums: tally.Sums, scope: tally.Scope) -> dict[int, Activity]:
     found, now = defaultdict[int, Activity](Activity), moment(connection)
     by = "environment_id", "action", "status", "bucket"
-    for number, action, status, bucket, count, total_ms in tally.sums(connection, by, environment, since, allowed):
+    for number, action, status, bucket, count, total_ms in sums.by(connection, by, scope):
         if status == tally.WAITED:
             found[number].queue_waits.add(bucket, count, total_ms)
             continue
         found[number].ended[action, status] += count
         if bucket != tally.NEVER_RAN:
             found[number].durations.add(bucket, count, total_ms)
-    for number, status, count, oldest in tally.unfinished(connection, environment, allowed):
+    for number, status, count, oldest in tally.unfinished(connection, scope):
         found[number].unfinished[status] = count
         if status == "pending":
             found[number].longest_wait_ms = milliseconds_between(oldest, now)

@@ -17,7 +17,7 @@ from attune.model.retry import RETRIES
 from attune.model.schema import Checker, closed, with_defaults
 from attune.model.secret_fields import conceal, has_secret, secret_paths
 from attune.model.subschemas import Path
-from attune.model.variables import as_variables, refuse_unfit
+from attune.model.variables import CONTEXT_PREFIX, PARAMETER_PREFIX, as_variables, refuse_unfit
 from attune.service.lookups import Filled
 from attune.service.permissions import check_parameters
 from attune.service.tokens import authority_of
@@ -64,9 +64,13 @@ _MOST_PREPARED = 1024
 _PREPARED: dict[tuple[str, str], tuple[bool, Checker]] = {}
 
 
-def check_shape(request: Any) -> None:
+def refuse_unless_object(request: Any) -> None:
     if not isinstance(request, dict):
         raise RefusedError('A request must be a JSON object, such as {"action": "core.noop"}.')
+
+
+def check_shape(request: Any) -> None:
+    refuse_unless_object(request)
     if jsontext.has_lone_surrogate(request):
         for name, value in request.items():
             jsontext.refuse_lone_surrogates(name, "The name of a field")
@@ -132,7 +136,7 @@ class Submission:
         if not filled:
             self._checker.check(parameters, action.ref, [path for path, _ in hidden])
         if (action.runner_type not in _TAKE_NO_VARIABLES and not action.convention) or action.stdin_format == "dotenv":
-            refuse_unfit("PARAM_", parameters, "parameter")
+            refuse_unfit(PARAMETER_PREFIX, parameters, "parameter")
         given = {name: request[name] for name in _GIVEN if name in request and request[name] not in (None, {})}
         given["defaulted"] = [name for name in parameters if name not in passed]
         seconds = action.timeout_parameter and parameters.get(action.timeout_parameter)
@@ -208,7 +212,7 @@ class Submission:
 def _context(values: dict[str, Any] | None) -> str:
     if not values:
         return "{}"
-    refuse_unfit("ATTUNE_CONTEXT_", values, "context key")
-    if too_large := as_variables("ATTUNE_CONTEXT_", values)[1]:
+    refuse_unfit(CONTEXT_PREFIX, values, "context key")
+    if too_large := as_variables(CONTEXT_PREFIX, values)[1]:
         raise RefusedError(f"The context key {too_large[0]!r} is too large for the environment. Use a parameter.")
     return jsontext.dump(values)

@@ -2,14 +2,13 @@
 
 import hmac
 import json
-import os
 from hashlib import sha256
 from typing import Any
 
 from sqlalchemy import Connection
 
 from attune.model import jsontext
-from attune.model.caller import GRANTS, ROLES, Caller
+from attune.model.caller import GRANTS, ROLES, Caller, new_token
 from attune.model.clock import now, time_from, timestamp
 from attune.model.errors import NotFoundError, RefusedError, UnauthorisedError
 from attune.model.schema import Checker, closed
@@ -18,6 +17,7 @@ from attune.service.environments import Environments
 from attune.store import audit, tokens
 from attune.store.database import Database
 from attune.store.tables import AnyRow
+from attune.store.transaction import moment
 
 _USER = {
     "pattern": "^[^\\x00-\\x20\\x7f]([^\\x00-\\x1f\\x7f]{0,98}[^\\x00-\\x20\\x7f])?$",
@@ -33,7 +33,7 @@ NEW_TOKEN = closed(
         "role": {"type": "string", "enum": list(ROLES)},
         "allow": {"type": ["array", "null"], "maxItems": 100, "items": {"type": "string", "maxLength": 300} | _PATTERN},
         "grants": {"type": ["array", "null"], "items": {"type": "string", "enum": list(GRANTS)}},
-        "expires": {"type": ["string", "null"], "description": "An RFC 3339 time."},
+        "expires": {"type": ["string", "null"], "description": "An RFC 3339 time, or a span such as 30d."},
     },
     required=["user", "role"],
 )
@@ -58,12 +58,12 @@ class Tokens:
             raise RefusedError(f"Only an operator can be given grants, and not the role {role}.")
         if allow and "install" in grants:
             raise RefusedError("Whoever installs packs decides what every action does, so that cannot be confined.")
-        token, terms = f"attune_{os.urandom(24).hex()}", {"role": role, "expires": _expiry(request.get("expires"))}
+        token, terms = new_token(), {"role": role, "expires": _expiry(request.get("expires"))}
         columns = terms | {"allow": jsontext.dump(allow), "grants": jsontext.dump(grants), "user": request["user"]}
         columns |= {"environment_id": caller.environment.id, "hash": hash_of(token), "created_by": caller.user}
 
         def add(connection: Connection) -> AnyRow:
-            row = tokens.add(connection, columns | {"created": timestamp(now())})
+            row = tokens.add(connection, columns | {"created": moment(connection)})
             audit.note(connection, caller, "token.create", row.user, id=row.id, allow=allow, grants=grants, **terms)
             return row
 
@@ -84,7 +84,10 @@ class Tokens:
         return _shown(await self._database.write(remove), caller)
 
     async def caller_with_hash(self, hashed: str) -> Caller:
-        stored = _living(await self._database.glance(tokens.with_hash, hashed))
+        return await self._caller_of(await self._database.glance(tokens.with_hash, hashed))
+
+    async def _caller_of(self, stored: tokens.Stored | None) -> Caller:
+        stored = _living(stored)
         environment = await self._environments.numbered(stored.environment_id)
         allow, grants = tuple(json.loads(stored.allow)), tuple(json.loads(stored.grants))
         return Caller(stored.user, environment, stored.role, allow, grants, stored.id)
@@ -95,15 +98,11 @@ class Tokens:
         if row is None or not hmac.compare_digest(token, action_tokens.token_for(row.token_key, number)):
             raise UnauthorisedError("This is the token of an action that is not running.")
         token_id, depth = json.loads(row.authority or "[null, 0]")
-        allow, may_run_code = (), True
+        user = Caller(row.user, environment := await self._environments.numbered(row.environment_id))
         if token_id is not None:
-            users = _living(await self._database.glance(tokens.with_id, token_id))
-            allow, may_run_code = (
-                tuple(json.loads(users.allow)),
-                users.role == "admin" or "code" in json.loads(users.grants),
-            )
-        environment = await self._environments.numbered(row.environment_id)
-        return Caller(row.user, environment, "operator", allow, ("code",) * may_run_code, token_id, number, depth + 1)
+            user = await self._caller_of(await self._database.glance(tokens.with_id, token_id))
+        grants = ("code",) * user.may_run_any_code
+        return Caller(row.user, environment, "operator", user.allow, grants, token_id, number, depth + 1)
 
 
 def authority_of(caller: Caller) -> str | None:
@@ -127,9 +126,9 @@ def _living(stored: tokens.Stored | None) -> tokens.Stored:
 def _expiry(text: str | None) -> str | None:
     if text is None:
         return None
-    if (moment := time_from(text, "expires")) <= now():
-        raise RefusedError(f"The token would have expired already, at {moment:%Y-%m-%d %H:%M:%S} UTC.")
-    return timestamp(moment)
+    if (end := time_from(text, "expires", ahead=True)) <= now():
+        raise RefusedError(f"The token would have expired already, at {end:%Y-%m-%d %H:%M:%S} UTC.")
+    return timestamp(end)
 
 
 def _shown(row: AnyRow, caller: Caller) -> dict[str, Any]:

@@ -82,10 +82,14 @@ class Vault:
     def open(self, connection: Connection, sealed: str | None, subject: str) -> Hidden:
         return json.loads(self.ring(connection).decrypt(sealed, subject)) if sealed else []
 
+    def data_key(self, connection: Connection, execution_id: int) -> bytes | None:
+        wrapped = secrets.data_key(connection, execution_id)
+        return self.ring(connection).decrypt(wrapped, "Its data key") if wrapped else None
+
     def make_data_key(self, connection: Connection, execution_id: int) -> bytes:
         """One whose start was not heard of is given again, and keeps its key."""
-        if wrapped := secrets.data_key(connection, execution_id):
-            return self.ring(connection).decrypt(wrapped, "Its data key")
+        if key := self.data_key(connection, execution_id):
+            return key
         secrets.set_data_key(connection, execution_id, self.ring_for_writing(connection).encrypt(key := new_key()))
         return key
 

@@ -7,7 +7,7 @@ from typing import Protocol
 from sqlalchemy import URL, Connection, make_url
 from sqlalchemy.exc import ArgumentError
 
-from attune.config import Settings
+from attune.config import DEFAULT_DATABASE, Settings
 from attune.model.errors import AttuneError, RefusedError
 from attune.model.news import News
 from attune.store.sqlite import SqliteFile
@@ -70,7 +70,7 @@ def parse_url(text: str, subject: str) -> URL:
 
 
 def backend_of(settings: Settings) -> Backend:
-    url = parse_url(settings.database.url or "sqlite:///attune.db", "The setting database.url")
+    url = parse_url(settings.database.url or DEFAULT_DATABASE, "The setting database.url")
     if settings.database.is_postgres:
         from attune.store.postgres import Postgres
 

@@ -104,7 +104,7 @@ class Database:
     def write(
         self, change: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
-        """Done once it is on disk. It is all or nothing, may be tried twice, and goes ahead even if cancelled."""
+        """Done once it is on disk. It is all or nothing, may be tried again, and goes ahead even if cancelled."""
         return self.write_with_others(lambda connection, _: [change(connection, *args, **kwargs)], None)
 
     def write_with_others(self, change: Callable[[Connection, list[Item]], list[T]], item: Item) -> asyncio.Future[T]:

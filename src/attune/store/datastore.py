@@ -5,7 +5,6 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, delete, func, insert, or_, select, update
 
-from attune.model.clock import now, timestamp
 from attune.store.secrets import Again
 from attune.store.tables import AnyRow, datastore
 from attune.store.transaction import alone_with, moment
@@ -13,22 +12,24 @@ from attune.store.transaction import alone_with, moment
 c = datastore.c
 
 
-def _living(environment: int) -> Select[*tuple[Any, ...]]:
-    is_alive = or_(c.expires.is_(None), c.expires > timestamp(now()))
+def _living(connection: Connection, environment: int) -> Select[*tuple[Any, ...]]:
+    is_alive = or_(c.expires.is_(None), c.expires > moment(connection))
     return select(datastore).where(c.environment_id == environment, is_alive).order_by(c.name)
 
 
 def entry(connection: Connection, environment: int, name: str) -> AnyRow | None:
-    return connection.execute(_living(environment).where(c.name == name)).first()
+    return connection.execute(_living(connection, environment).where(c.name == name)).first()
 
 
 def starting_with(connection: Connection, environment: int, prefix: str) -> Sequence[AnyRow]:
     # LIKE would ignore case on SQLite.
-    return connection.execute(_living(environment).where(func.substr(c.name, 1, len(prefix)) == prefix)).all()
+    is_wanted = func.substr(c.name, 1, len(prefix)) == prefix
+    return connection.execute(_living(connection, environment).where(is_wanted)).all()
 
 
 def encrypted_values(connection: Connection, environment: int) -> tuple[str, ...]:
-    return tuple(connection.execute(_living(environment).with_only_columns(c.value).where(c.encrypted)).scalars())
+    query = _living(connection, environment).with_only_columns(c.value).where(c.encrypted)
+    return tuple(connection.execute(query).scalars())
 
 
 def put(connection: Connection, environment: int, name: str, value: str, encrypted: bool, ttl: float | None) -> AnyRow:

@@ -7,30 +7,40 @@ one that has it read and sort a million rows.
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, literal_column, select, tuple_
+from sqlalchemy import BigInteger, ColumnElement, Connection, Select, bindparam, literal, literal_column, select, tuple_
 
 from attune.model.clock import timestamp
 from attune.model.execution import UNFINISHED, Filter
 from attune.store.tables import ENDED_BADLY, LISTED_IN, execution
+from attune.store.transaction import is_postgres
 
 c = execution.c
 _EXACT = ("operation", "parent", "action", "worker", "user")
+# These have few rows, whatever the history.
+_SHORT = ("family", "unfinished")
+_PAST_ALL = 2**63 - 1
 
 
 def ids(connection: Connection, environment: int, wanted: Filter, cursor: int | None, count: int) -> list[int]:
-    """The queue comes in the order in which it will run, and everything else newest first."""
+    """The queue comes oldest first, and everything else newest first."""
     if (index := _index_for(wanted)) == "status" and len(wanted.statuses) > 1:
         parts = (
             ids(connection, environment, replace(wanted, statuses={each}), cursor, count) for each in wanted.statuses
         )
         return sorted((number for part in parts for number in part), reverse=True)[:count]
-    query = select(c.id).where(*_conditions(environment, wanted, index)).limit(count)
+    key, last = _key(environment, wanted, index), cursor or _PAST_ALL
+    query = select(c.id).where(*_conditions(wanted, index)).limit(count)
     if wanted.finished is False:
-        query = query.where(c.id > (cursor or 0)).order_by(c.id)
+        query = query.where(*key, c.id > (cursor or 0)).order_by(c.id)
     elif index == "invoked":
-        query = _before(connection, query, cursor).order_by(c.invoked.desc(), c.id.desc())
+        query = _before(connection, query.where(*key), cursor).order_by(c.invoked.desc(), c.id.desc())
+    elif is_postgres(connection) and index not in _SHORT:
+        # Told that they are equal, it would walk any index that is in the order of IDs, in the hope of matches.
+        column, value = key[-1].left, key[-1].right
+        query = query.where(*key[:-1], column >= value, tuple_(column, c.id) < tuple_(value, literal(last, BigInteger)))
+        query = query.order_by(column.desc(), c.id.desc())
     else:
-        query = (query.where(c.id < cursor) if cursor else query).order_by(c.id.desc())
+        query = query.where(*key, c.id < last).order_by(c.id.desc())
     return list(connection.execute(query).scalars())
 
 
@@ -47,21 +57,28 @@ def _index_for(wanted: Filter) -> str:
     return next((name for name in _EXACT if getattr(wanted, name) is not None), "environment")
 
 
-def _conditions(environment: int, wanted: Filter, index: str) -> list[Any]:
+def _key(environment: int, wanted: Filter, index: str) -> list[Any]:
+    """The conditions that find the page's stretch of the index."""
+    first: ColumnElement[int] = c.environment_id if index in _SHORT else literal_column(LISTED_IN)
+    key = [first == bindparam("environment", environment)]
+    if index == "status":
+        return [*key, c.status == min(wanted.statuses)]
+    return [*key, c[index] == getattr(wanted, index)] if index in _EXACT else key
+
+
+def _conditions(wanted: Filter, index: str) -> list[Any]:
     def column(name: str) -> ColumnElement[Any]:
         """As an expression, it is of no use to an index."""
         return c[name] if name in (index, "operation", "parent") else c[name].concat(literal_column("''"))
 
-    is_first_in_index = index not in ("family", "unfinished")
     conditions: list[Any] = [
-        (literal_column(LISTED_IN) if is_first_in_index else c.environment_id) == bindparam("environment", environment),
-        *(column(name) == value for name in _EXACT if (value := getattr(wanted, name)) is not None),
+        column(name) == value for name in _EXACT if name != index and (value := getattr(wanted, name)) is not None
     ]
     # Said outright, since only that lets the database use an index of just those rows.
     if index == "unfinished" or wanted.finished is False:
         conditions.append(c.finished.is_(None))
     if index == "status":
-        conditions += [ENDED_BADLY, c.status == min(wanted.statuses)]
+        conditions.append(ENDED_BADLY)
     elif wanted.statuses:
         conditions.append(column("status").in_(sorted(wanted.statuses)))
     if wanted.finished:

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
+from attune.model.execution import FAILURES, UNFINISHED
 from attune.store import transitions
 from attune.store.tables import AnyRow, execution, operation
 from attune.store.transaction import write_of
@@ -53,8 +54,8 @@ def advance(connection: Connection, key: str) -> None:
     members = connection.execute(
         select(c.id, c.status, c.not_before).where(c.operation == key, c.retried_by.is_(None))
     ).all()
-    left = sorted(row.id for row in members if row.status in ("pending", "running"))
-    failures = sum(row.status in ("failed", "timeout", "abandoned") for row in members)
+    left = sorted(row.id for row in members if row.status in UNFINISHED)
+    failures = sum(row.status in FAILURES for row in members)
     if terms.cancelled_by or (terms.max_failures and failures >= terms.max_failures):
         why = None if terms.cancelled_by else f"Its operation had reached {failures} failure(s)."
         for number in left:

@@ -8,10 +8,9 @@ from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from attune.model import jsontext
 from attune.model.action import Action, Pack, PackVersion, WholePack
-from attune.model.clock import now, timestamp
 from attune.store.prepared import Prepared
 from attune.store.tables import action, pack, pack_config, pack_version
-from attune.store.transaction import alone
+from attune.store.transaction import alone, moment
 
 
 @lru_cache(1024)
@@ -77,7 +76,7 @@ def install(connection: Connection, environment: int, version: WholePack, archiv
     add_version(connection, environment, version, archive)
     key = {"environment_id": environment, "ref": version.pack.ref}
     connection.execute(delete(pack).filter_by(**key))
-    connection.execute(insert(pack), key | {"digest": version.digest, "installed": timestamp(now())})
+    connection.execute(insert(pack), key | {"digest": version.digest, "installed": moment(connection)})
 
 
 def remove(connection: Connection, environment: int, ref: str) -> None:
@@ -87,15 +86,13 @@ def remove(connection: Connection, environment: int, ref: str) -> None:
         connection.execute(delete(table).filter_by(environment_id=environment, ref=ref))
 
 
-_INSTALLED = select(pack.c.ref, pack.c.digest, pack.c.installed).where(
-    pack.c.environment_id == bindparam("environment")
-)
+_INSTALLED = select(pack.c.ref, pack.c.installed).where(pack.c.environment_id == bindparam("environment"))
 _DIGEST = Prepared(_INSTALLED.with_only_columns(pack.c.digest).where(pack.c.ref == bindparam("ref")))
 
 
-def installed(connection: Connection, environment: int) -> dict[str, tuple[str, str]]:
-    """By ref: the digest, and when it was installed."""
-    return {ref: (digest, when) for ref, digest, when in connection.execute(_INSTALLED, {"environment": environment})}
+def installed(connection: Connection, environment: int) -> dict[str, str]:
+    """When each was installed, by its ref."""
+    return {row.ref: row.installed for row in connection.execute(_INSTALLED, {"environment": environment})}
 
 
 def installed_digest(connection: Connection, environment: int, ref: str) -> str | None:

@@ -52,7 +52,13 @@ class Pipeline(psycopg.Connection):
 
     def commit(self) -> None:
         if self._unsent:
-            self.rows(b"COMMIT")
+            try:
+                self.rows(b"COMMIT")
+            except psycopg.Error:
+                # A statement before it may have failed, and nobody rolls back after a commit.
+                if not self.closed:
+                    self.rollback()
+                raise
         super().commit()
 
     def rollback(self) -> None:

@@ -6,10 +6,10 @@ from functools import lru_cache
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select, update
 
-from attune.model.clock import now, timestamp
 from attune.model.secret import Scope
 from attune.store.prepared import Prepared, upsert
 from attune.store.tables import AnyRow, execution_secret, key, main_key, pack_config
+from attune.store.transaction import moment
 
 Again = Callable[[str], str | None]
 """Gives a value under the new main key, or None for one that it cannot read."""
@@ -22,10 +22,10 @@ def main_key_row(connection: Connection) -> tuple[str, str, str] | None:
     return next(iter(_MAIN_KEY.rows(connection)), None)
 
 
-def set_main_key(connection: Connection, key_hash: str, retired: Sequence[str] = ()) -> None:
+def set_main_key(connection: Connection, key_hash: str, retired: Sequence[str]) -> None:
     connection.execute(delete(main_key).filter_by(id=1))
     connection.execute(
-        insert(main_key), {"id": 1, "key_hash": key_hash, "retired": " ".join(retired), "changed": timestamp(now())}
+        insert(main_key), {"id": 1, "key_hash": key_hash, "retired": " ".join(retired), "changed": moment(connection)}
     )
 
 
@@ -70,7 +70,7 @@ def _unpacked(text: str | None) -> Sequence[tuple[str, str]]:
 def put(connection: Connection, environment: int, scope: Scope, name: str, **columns: str) -> AnyRow:
     remove(connection, environment, scope, name)
     place = {"environment_id": environment, "owner_type": scope.kind, "owner": scope.owner, "name": name}
-    return connection.execute(insert(key).returning(key), place | columns | {"updated": timestamp(now())}).one()
+    return connection.execute(insert(key).returning(key), place | columns | {"updated": moment(connection)}).one()
 
 
 def remove(connection: Connection, environment: int, scope: Scope, name: str) -> None:

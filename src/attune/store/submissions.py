@@ -3,7 +3,8 @@
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
 from operator import itemgetter
 from typing import Any
 
@@ -32,6 +33,7 @@ _SUBMITTED = (
     "start_by",
     "messages",
 )
+_PART_SIZE = 16 << 20
 _values_of = itemgetter(*_SUBMITTED)
 _COLUMNS = ", ".join(f'"{name}"' for name in _SUBMITTED)
 _INSERT_EACH = f"INSERT INTO execution ({_COLUMNS}) VALUES ({', '.join('?' * len(_SUBMITTED))})"
@@ -58,19 +60,28 @@ def add(connection: Connection, rows: Sequence[dict[str, Any]]) -> Sequence[int]
             secrets.set_parameters(connection, number, row["seal"](connection))
         news.timers |= bool(row["start_by"])
     news.queue = True
+    # For followers of the feed, since placing in this commit takes back the news of the queue.
+    news.progressed += ids[-1:]
     return ids
 
 
 def _insert(connection: Connection, rows: Sequence[dict[str, Any]]) -> Sequence[int]:
     """Both databases number the rows in the order in which they come."""
     if is_postgres(connection):
-        given = jsontext.dump([dict(zip(_SUBMITTED, _values_of(row), strict=True)) for row in rows])
-        return sorted(number for (number,) in connection.info["pipeline"].rows(_INSERT_ALL, [given]))
+        ids = (number for part in _as_json(rows) for (number,) in connection.info["pipeline"].rows(_INSERT_ALL, [part]))
+        return sorted(ids)
     cursor = connection.connection.cursor()
     cursor.executemany(_INSERT_EACH, list(map(_values_of, rows)))
     cursor.execute("SELECT last_insert_rowid()")
     following = cursor.fetchall()[0][0] + 1
     return range(following - len(rows), following)
+
+
+def _as_json(rows: Sequence[dict[str, Any]]) -> Iterator[str]:
+    """In parts, since PostgreSQL hangs up on a message of a gigabyte."""
+    sizes = accumulate(len(row["parameters"]) + len(row["given"]) + len(row["context"]) for row in rows)
+    for _, part in groupby(rows, lambda _: next(sizes) // _PART_SIZE):
+        yield jsontext.dump([dict(zip(_SUBMITTED, _values_of(row), strict=True)) for row in part])
 
 
 def with_key(connection: Connection, idempotency_key: str) -> int | None:

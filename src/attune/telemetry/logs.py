@@ -47,7 +47,7 @@ def _line(when: float, level: str, logger: str, message: str, facts: Facts) -> s
         moment = f"{_in_utc(int(when))}.{int(when % 1 * 1000):03}Z"
         return jsontext.dump({"time": moment, "level": level, "logger": logger, "message": message} | facts)
     about = f"[{facts['execution_id']}] " if facts.get("execution_id") else ""
-    about += "" if level in ("debug", "info") else f"{level.capitalize()}: "
+    about += "" if level == "info" else f"{level.capitalize()}: "
     tamed = _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", message)
     return f"{time.strftime('%X', time.localtime(when))} {about}{tamed}"
 

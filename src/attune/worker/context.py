@@ -14,7 +14,7 @@ from attune.model import jsontext
 from attune.model.action import Action
 from attune.model.confinement import Mount
 from attune.model.secret import variable_of
-from attune.model.variables import as_variables, variable_name
+from attune.model.variables import CONTEXT_PREFIX, as_variables, variable_name
 from attune.model.worker import Assignment
 from attune.runtimes.base import ExecutionContext
 from attune.worker.pack_cache import path_below
@@ -40,10 +40,10 @@ def prepare(
         "ATTUNE_RUNNER": action.runner_type,
         "ATTUNE_PACK_DIR": str(pack_dir),
     }
-    if action.registry_secret and action.registry_secret not in (action.secrets or ()):
+    if action.registry_secret and action.registry_secret not in (*(action.secrets or ()), *action.required_secrets):
         del env[variable_of(action.registry_secret)]
     if assignment.context:
-        env |= as_variables("ATTUNE_CONTEXT_", assignment.context)[0]
+        env |= as_variables(CONTEXT_PREFIX, assignment.context)[0]
     if assignment.config:
         env["ATTUNE_CONFIG_FILE"] = workspace.write("config.json", jsontext.dump(assignment.config).encode())
     return ExecutionContext(

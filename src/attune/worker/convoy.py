@@ -27,7 +27,7 @@ class Convoy:
 
     async def wait_for_others(self, execution_id: int) -> None:
         """Once its action has ended."""
-        del self._running_since[execution_id]
+        self._running_since.pop(execution_id, None)
         newest = next(reversed(self._running_since.values()), 0)
         is_worth_it = len(self._holding) >= self._slots and time.monotonic() - newest < _QUICK_SECONDS
         if is_worth_it and len(self._waiting) + 1 < self._size:

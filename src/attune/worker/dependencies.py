@@ -23,6 +23,7 @@ from attune.isolation.base import Isolation
 from attune.isolation.channel import Channel
 from attune.isolation.host import Host
 from attune.isolation.launch import Command, KeeperLostError, Launch, Output, StartError
+from attune.isolation.strays import CHANNEL_VARIABLE
 from attune.isolation.workspace import Workspaces
 from attune.model.action import Action, Dependencies
 from attune.model.confinement import Mount
@@ -143,7 +144,7 @@ class Environments:
         channel = Channel(workspace, {}, self._host.limits, build.output.message)
         # With a cache in common, one pack's build could change what the next one's installs.
         caches = dict.fromkeys(("UV_CACHE_DIR", "NPM_CONFIG_CACHE"), workspace.working_dir) if is_confined else {}
-        launch.env = launch.env | caches | {"ATTUNE_CHANNEL": workspace.path}
+        launch.env = launch.env | caches | {CHANNEL_VARIABLE: workspace.path}
         try:
             ending = await build.isolation.run(launch, channel, progress)
             unstarted = channel.take("unstarted")

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -86,7 +87,9 @@ class Executor:
         self._steps.begin("prepare")
         result = await self._run_until_stopped()
         self._steps.begin("capture")
-        await self._equipment.convoy.wait_for_others(self._assignment.id)
+        # If the worker is going down with an error, what has ended must still be recorded as it ended.
+        with suppress(asyncio.CancelledError):
+            await self._equipment.convoy.wait_for_others(self._assignment.id)
         outcome = await self._capture(result)
         self._steps.begin("files")
         await self._clear_workspace(outcome)
@@ -197,7 +200,8 @@ class Executor:
         late = Outcome(stopped="timeout", error=f"Timed out after {prepared.timeout:g} s.", error_kind="timeout")
         backstop = asyncio.get_running_loop().call_later(seconds, self.stop, late)
         try:
-            result = await runtime.execute(prepared)
+            # In a task of its own, or a plug-in's task group could leave ours marked as cancelled.
+            result = await asyncio.ensure_future(runtime.execute(prepared))
         finally:
             backstop.cancel()
         if not isinstance(result, ExecutionResult):

@@ -13,7 +13,7 @@ from attune.isolation.host import Host
 from attune.isolation.launch import Output
 from attune.isolation.sandbox import Bubblewrap, Sandbox
 from attune.model.action import Action
-from attune.model.confinement import Mount, ResourceLimits, amount_text, lies_in
+from attune.model.confinement import Mount, ResourceLimits, amount_text, held_to, lies_in, overlap
 from attune.model.secret import variable_of
 from attune.model.worker import Assignment
 from attune.runtimes.base import SetupError
@@ -29,13 +29,11 @@ class Isolations:
 
     def limits_of(self, action: Action, output: Output) -> ResourceLimits:
         ceilings = self._worker.max_limits
-        limits = ceilings | self._worker.limits | action.limits
         for name, most in ceilings.items():
             if action.limits.get(name, 0) > most:
                 asked, given = amount_text(name, action.limits[name]), amount_text(name, most)
                 output.message(f"It asks for a limits.{name} of {asked}, and gets {given}, by worker.max_limits.")
-            limits[name] = min(limits[name], most)
-        return limits
+        return held_to(self._worker.limits | action.limits, ceilings)
 
     async def of(self, assignment: Assignment, output: Output) -> Isolation:
         """Raises SetupError or StartError, and never gives less isolation than was asked for."""
@@ -84,11 +82,11 @@ class Isolations:
                 raise SetupError(f"It asks to mount {how}, which worker.mounts does not allow on this worker.")
             if not os.path.exists(mount.source):
                 raise SetupError(f"It asks to mount {asked.source}, which does not exist on this worker.")
-            if any(_overlap(mount.source, each) for each in private):
+            if any(overlap(mount.source, each) for each in private):
                 raise SetupError(f"It asks to mount {asked.source}, which would show it the worker's own files.")
             # On the way to the inner one, a link that an action has left in the outer could lead anywhere.
             taken = [str(self._settings.shared_dir), *(each.target for each in mounts)]
-            if other := next((each for each in taken if _overlap(mount.target, each)), None):
+            if other := next((each for each in taken if overlap(mount.target, each)), None):
                 raise SetupError(f"The mount at {mount.target} overlaps {other}. Put it elsewhere.")
             mounts.append(mount)
         return mounts
@@ -103,10 +101,6 @@ def _is_allowed(mount: Mount, listed: Sequence[Mount]) -> bool:
     if any(each.writable and each.source != mount.source and lies_in(mount.source, each.source) for each in listed):
         return False
     return any(lies_in(mount.source, each.source) and each.writable >= mount.writable for each in listed)
-
-
-def _overlap(one: str, other: str) -> bool:
-    return lies_in(one, other) or lies_in(other, one)
 
 
 def _login(assignment: Assignment) -> Login | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import tempfile
 import time
 from contextlib import suppress
@@ -26,6 +27,10 @@ _TRUST = 100
 def path_below(folder: Path, name: str) -> Path:
     """Building a path, and then its text, is a noticeable part of what the worker spends on an execution."""
     return folder / name
+
+
+# What a Python action keeps beside its script, and that while it is being written.
+_COMPILED = re.compile(r"\.compiled(\.\d+)?$")
 
 
 class PackCache:
@@ -85,7 +90,7 @@ class PackCache:
 
 
 def _is_cache(name: str) -> bool:
-    return name == "__pycache__" or ".compiled" in name
+    return name == "__pycache__" or _COMPILED.search(name) is not None
 
 
 def _check(folder: Path) -> tuple[bool, float]:

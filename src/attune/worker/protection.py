@@ -6,7 +6,7 @@ from typing import Any, Self
 from attune.model import jsontext
 from attune.model.errors import size_text
 from attune.model.execution import Outcome
-from attune.model.secret import SHORTEST_MASKED, too_short_warning
+from attune.model.secret import is_too_short, too_short_warning
 from attune.model.secret_fields import texts_in
 from attune.model.worker import Assignment
 from attune.secrets.finder import MOST_SPELLED_OUT, Finder, shared_finder, token_finder
@@ -32,7 +32,7 @@ class Protection:
         own = Finder(text for value in fields.values() for text in _texts(value)) if fields else _NOTHING
         finders = stored, own, token_finder(assignment.token_part)
         if fields:
-            warnings = [too_short_warning(name) for name, value in fields.items() if _is_too_short(value)]
+            warnings = [too_short_warning(name) for name, value in fields.items() if _has_short_text(value)]
         if stored.size > MOST_SPELLED_OUT or own.size > MOST_SPELLED_OUT:
             warnings.append(
                 f"Its secrets are past {size_text(MOST_SPELLED_OUT)}, so the largest are masked only as they are, and"
@@ -47,6 +47,7 @@ class Protection:
         """One that the action has come by since it started."""
         if secret not in self._learnt:
             self._learnt.add(secret)
+            self.has_secrets = True
             self.masker.learn(Finder([secret]))
 
     def sealed(self, kind: str, text: str) -> str:
@@ -66,5 +67,5 @@ def _texts(value: Any) -> list[str]:
     return [*whole, *texts_in(value)]
 
 
-def _is_too_short(value: Any) -> bool:
-    return any(0 < len(text.strip()) < SHORTEST_MASKED for text in texts_in(value))
+def _has_short_text(value: Any) -> bool:
+    return any(text.strip() and is_too_short(text) for text in texts_in(value))

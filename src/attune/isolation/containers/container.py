@@ -24,6 +24,7 @@ from attune.isolation.containers.yard import Yard
 from attune.isolation.host import Host
 from attune.isolation.kit import Kit
 from attune.isolation.launch import Command, Ending, Interpreter, Launch, Output, PythonCall, StartError
+from attune.isolation.strays import CHANNEL_VARIABLE
 from attune.model.confinement import CONTAINER, Mount, ResourceLimits
 from attune.model.limits import Limits
 
@@ -100,7 +101,7 @@ class Container:
                 ending = await self._supervise(container, launch, channel, output, report)
             finally:
                 await _despite_cancels(self._remove(container, output))
-        if entering.never_ran(channel) and not (ending.stopped or ending.timed_out or ending.passed_limit):
+        if entering.never_ran(channel, ending):
             raise StartError(
                 f"The container of {self.name} ended with status {ending.exit_code} before the action could start."
             )
@@ -172,7 +173,7 @@ class Container:
         """The container waits for its tether, so the time that the engine took is not the action's."""
         held, holding = os.pipe()
         tether = Command(["/bin/sh", f"{Kit.OWN_GUEST}/tether.sh", f"{channel.folder}/lifeline"])
-        env = {"ATTUNE_CHANNEL": channel.folder}
+        env = {CHANNEL_VARIABLE: channel.folder}
         tethered = replace(launch, program=tether, env=env, working_dir="/", stdin=held, limits={}, wrappers=0)
         with open(held), open(holding, "wb", buffering=0) as grip:
             watch = Watch(self.yard.engine, container, launch.limits, report, grip)

@@ -7,8 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from attune.model import jsontext
-from attune.model.action import Action, Schema
+from attune.model.action import Action
 from attune.model.errors import RefusedError
+from attune.model.subschemas import Schema
 
 _BOOLEANS = {"true": True, "false": False}
 _LONGEST_LITERAL = 100_000

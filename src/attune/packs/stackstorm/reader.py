@@ -4,11 +4,12 @@ import re
 from functools import cached_property
 from typing import Any
 
-from attune.model.action import Action, Dependencies, Pack, Schema
+from attune.model.action import Action, Dependencies, Pack
 from attune.model.errors import RefusedError
 from attune.model.scalars import typed
 from attune.model.secret_fields import has_secret
-from attune.packs import loose
+from attune.model.subschemas import Schema
+from attune.packs import loose, rust_attune
 from attune.packs.contents import Contents
 from attune.packs.dependencies import Lists
 from attune.packs.native import preload_in
@@ -28,9 +29,8 @@ def recognises(contents: Contents) -> bool:
         return False
     if contents.yaml_in("actions") or contents.scripts():
         return any(_ITS_RUNNER.search(contents.files[path].data) for path in contents.yaml_in("actions"))
-    manifest = contents.files[contents.manifest].data
-    is_rusts = b"conf_schema" in manifest or b"\nlabel" in manifest
-    return _CONFIG_SCHEMA in contents.files or (_ONLY_IN_ITS_MANIFEST.search(manifest) is not None and not is_rusts)
+    has_its_keys = _ONLY_IN_ITS_MANIFEST.search(contents.files[contents.manifest].data) is not None
+    return _CONFIG_SCHEMA in contents.files or (has_its_keys and not rust_attune.recognises(contents))
 
 
 def read(contents: Contents) -> tuple[Pack, list[Action]]:
@@ -75,7 +75,7 @@ class _Reader:
             schema = self._schema(declared, runner, path)
             options = _options(declared, runner)
         except RefusedError as refusal:
-            return loose.unavailable(self._pack, name, path, str(refusal).rstrip("."), named, description)
+            return loose.unavailable(self._pack, name, path, str(refusal), named, description)
         is_python = runner.convention == "python_script"
         if script and not is_python:
             self._warn_of_secret_arguments(name, [each for each in declared if each not in runner.parameters], schema)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from attune.model.action import Schema
+from attune.model.subschemas import Schema
 
 
 class Runner(NamedTuple):

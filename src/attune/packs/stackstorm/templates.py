@@ -9,10 +9,10 @@ import jinja2
 import jinja2.meta
 
 from attune.guest.stackstorm.visible.st2common.util.jinja import NONE_MARK, get_jinja_environment
-from attune.model.action import Action, Schema
+from attune.model.action import Action
 from attune.model.errors import AttuneError, RefusedError, shorten
 from attune.model.secret_fields import may_hold_secret, texts_in, value_at
-from attune.model.subschemas import Path
+from attune.model.subschemas import Path, Schema
 from attune.packs.stackstorm.casts import cast
 
 Lookup = Callable[[str, bool], str | None]

@@ -1,4 +1,4 @@
-description: Make an HTTP request. It fails on a status of 400 or more.
+description: Make an HTTP request. It fails on a status of 400 or more, and on a 3xx that it does not follow.
 network: true
 parameters:
   url: {type: string, required: true, pattern: "^[Hh][Tt][Tt][Pp][Ss]?://", description: An http or https URL.}
