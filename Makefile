@@ -24,7 +24,8 @@ lint: .venv/.installed .venv/.developing
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-BENCHMARKS ?= throughput cold_start masking secrets_in_scope preload cluster_rate deep_queue idle_worker fleet isolated
+BENCHMARKS ?= throughput cluster_rate latency cold_start long_history sleepers soak scheduler_alone \
+	deep_queue idle_worker fleet masking secrets_in_scope preload isolated
 
 bench: .venv/.installed .tools/peers/.installed servers isolation
 	@status=0; for name in $(BENCHMARKS); do \

@@ -21,10 +21,10 @@ def main():
         peer("dramatiq", broker=rabbitmq.url) as dramatiq,
     ):
         turns = {
-            "Celery, a fresh Python a task": partial(celery, "fresh", 200),
+            "Celery, a fresh Python a task": partial(celery, "fresh", 400),
             "Attune": partial(rate_of_adding, api, "bench.add", 2000),
-            "Celery, a shared process": partial(celery, "shared", 600),
-            "Dramatiq, no record": partial(dramatiq, "rate", 1000),
+            "Celery, a shared process": partial(celery, "shared", 2000),
+            "Dramatiq, no record": partial(dramatiq, "rate", 2000),
         }
         rates = by_turns(ROUNDS, turns)
     (figures := Figures()).show_each(rates, "{:.0f}/s")

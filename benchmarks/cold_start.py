@@ -1,55 +1,55 @@
-"""`attune run add.py` with no server, against importing the libraries that it cannot do without, turn by turn."""
+"""`attune run` from exec to exit, with no server and with one, against importing the libraries that each needs."""
 
-import argparse
+import itertools
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
-TARGET = 1.6
-IMPORTS = [sys.executable, "-c", "import typer, httpx2, sqlalchemy, fastapi, uvicorn"]
-ADD = Path(__file__).parent.parent / "examples/add.py"
-RUN = [Path(sys.executable).with_name("attune"), "run", ADD, "x=1", "y=2", "--json"]
+from figures import Figures, by_turns, seconds_of
+from served import ADD, serving
+
+ROUNDS = 21
+SCRIPT = Path(__file__).parent.parent / "examples/add.py"
+CLIENT, EVERYTHING = "import typer, httpx2", "import typer, httpx2, sqlalchemy, fastapi, uvicorn"
 
 
-def timed(command, env):
-    began = time.perf_counter()
-    output = subprocess.run(command, env=env, check=True, capture_output=True).stdout
-    seconds = time.perf_counter() - began
-    assert command is IMPORTS or json.loads(output)["result"] == 3
-    return seconds
+def milliseconds_of(command, home="", result=None):
+    # Both sides get compiled modules, as an installed program has.
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("ATTUNE", "PYTHONDONTWRITE"))}
+
+    def run():
+        output = subprocess.check_output(command, env=env | {"ATTUNE_HOME": home}, stderr=subprocess.DEVNULL)
+        assert result is None or json.loads(output)["result"] == result
+
+    return 1000 * seconds_of(run)
+
+
+def adding(target, home):
+    return milliseconds_of([Path(sys.executable).with_name("attune"), "run", target, "x=1", "y=2", "--json"], home, 3)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=21)
-    rounds = parser.parse_args().rounds
-    # Both sides get compiled modules, as an installed program has.
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("ATTUNE", "PYTHONDONTWRITE"))}
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        timed(IMPORTS, env)
-        timed(RUN, env | {"ATTUNE_HOME": f"{folder}/warm"})
-        times = [
-            (
-                timed(IMPORTS, env),
-                timed(RUN, env | {"ATTUNE_HOME": f"{folder}/warm"}),
-                timed(RUN, env | {"ATTUNE_HOME": f"{folder}/{number}"}),
-            )
-            for number in range(rounds)
-        ]
-    print(f"imports alone             {statistics.median(row[0] for row in times) * 1000:4.0f} ms")
-    medians = []
-    for column, title in (1, "attune run"), (2, "the first, on a new home"):
-        ratios = [row[column] / row[0] for row in times]
-        medians.append(statistics.median(ratios))
-        took = statistics.median(row[column] for row in times) * 1000
-        print(f"{title:25} {took:4.0f} ms   {medians[-1]:.2f} times ({min(ratios):.2f} to {max(ratios):.2f})")
-    print(f"target: {TARGET} times or less")
-    return 0 if medians[0] <= TARGET else 1
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, serving({"bench": {"add.py": ADD}}) as api:
+        numbers = itertools.count()
+        turns = {
+            "the client's imports": partial(milliseconds_of, [sys.executable, "-c", CLIENT]),
+            "with a server": partial(adding, "bench.add", api.env["ATTUNE_HOME"]),
+            "with a server, a script": partial(adding, SCRIPT, api.env["ATTUNE_HOME"]),
+            "all imports": partial(milliseconds_of, [sys.executable, "-c", EVERYTHING]),
+            "with no server": partial(adding, SCRIPT, f"{folder}/warm"),
+            "the first, on a new home": lambda: adding(SCRIPT, f"{folder}/{next(numbers)}"),
+        }
+        times = by_turns(ROUNDS, turns)
+    (figures := Figures()).show_each(times, "{:.0f} ms")
+    figures.ratio(times, "with a server", "the client's imports", at_most=1.5)
+    figures.ratio(times, "with a server, a script", "the client's imports")
+    figures.ratio(times, "with no server", "all imports", at_most=1.6)
+    figures.ratio(times, "the first, on a new home", "all imports")
+    return figures.exit_status
 
 
 if __name__ == "__main__":

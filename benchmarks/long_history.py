@@ -16,7 +16,7 @@ from served import ADD, rate_of_adding, serving
 from sqlalchemy import bindparam, insert, select
 
 from attune import config
-from attune.model.clock import timestamp
+from attune.model.clock import days_ago, timestamp
 from attune.store import submissions, tally
 from attune.store.backend import backend_of
 from attune.store.prepared import Prepared
@@ -25,6 +25,8 @@ from support.servers import Postgres
 
 SIZES = {"1,000": 1_000, "1,000,000": 1_000_000}
 SPAN = timedelta(days=30)
+UNBOUNDED = "two filters that match nothing, over a week"
+"""The worst case, which has no target: the one's index is walked to its end."""
 PER_COMMIT = 20_000
 VARYING = ("uuid", "action", "user", "worker", "invoked", "started", "finished", "duration_ms", "return_code")
 COPIED = [each for each in execution.c if each.name not in ("id", "status")]
@@ -39,8 +41,8 @@ COPY = Prepared(
 
 
 def listings():
-    def days_ago(days):
-        return timestamp(datetime.now(UTC) - timedelta(days=days))
+    def ago(days):
+        return timestamp(days_ago(days))
 
     return {
         "list": {},
@@ -52,8 +54,10 @@ def listings():
         "by a user who has none": {"user": "nobody"},
         "by a status that none has": {"status": "timeout"},
         "failures": {"status": "failure"},
-        "since a time with none after it": {"since": days_ago(-1)},
-        "a week, long ago": {"since": days_ago(27), "until": days_ago(20)},
+        "since a time with none after it": {"since": ago(-1)},
+        "a week, long ago": {"since": ago(27), "until": ago(20)},
+        "the failures of a day": {"status": "failure", "since": ago(1)},
+        UNBOUNDED: {"user": "nobody", "since": ago(7)},
     }
 
 
@@ -87,12 +91,14 @@ def fill(api, count):
                 for minute, endings in by_minute.items():
                     tally.add(connection, minute, endings)
     backend.close(None)
-    api.post("/prune").raise_for_status()
+    # Which also makes the older tallies coarse, as the hours would have.
+    assert api.post("/prune").json()["records"] == 0
+    assert api.get("/executions", params={"limit": 1}).json()["items"][0]["id"] == count + 1
 
 
-def milliseconds_of(api, url, query):
+def milliseconds_of(api, url, query, count=10):
     return 1000 * statistics.median(
-        seconds_of(lambda: api.get(url, params=query).raise_for_status()) for _ in range(10)
+        seconds_of(lambda: api.get(url, params=query).raise_for_status()) for _ in range(count)
     )
 
 
@@ -107,12 +113,15 @@ def compare(figures, new_database):
         pages = {name: ("/executions", query) for name, query in listings().items()}
         pages |= {f"the overview of {period}": (None, {"period": period}) for period in ("1h", "24h", "7d")}
         for title, (path, query) in pages.items():
-            times = by_turns(
-                9, {name: partial(milliseconds_of, api, path or api.overview, query) for name, api in sides.items()}
-            )
+            turns = {name: partial(milliseconds_of, api, path or api.overview, query) for name, api in sides.items()}
+            if path is None:
+                few, many = (turn(1) for turn in turns.values())
+                figures.show(f"{title}, first view: {many:.1f} ms / {few:.1f} ms", [many / few], "{:.2f}")
+            times = by_turns(9, turns)
             few, many = map(statistics.median, times.values())
+            target = {} if title == UNBOUNDED else {"at_most": 2}
             ratios = [one / other for other, one in zip(*times.values(), strict=True)]
-            figures.show(f"{title}: {many:.1f} ms / {few:.1f} ms", ratios, "{:.2f}", at_most=2)
+            figures.show(f"{title}: {many:.1f} ms / {few:.1f} ms", ratios, "{:.2f}", **target)
         rates = by_turns(15, {name: partial(rate_of_adding, api, "bench.add", 1000) for name, api in sides.items()})
     figures.show_each(rates, "{:.0f}/s")
     figures.ratio(rates, *reversed(SIZES), at_least=0.9)

@@ -2,12 +2,13 @@
 
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import psycopg
 from figures import Figures, by_turns
-from served import ADD, WORKER, rate_of_adding, serving
+from served import ADD, WORKER, additions, await_all, checked_sums, serving, submit
 
 from support import processes
 from support.servers import Postgres
@@ -41,8 +42,11 @@ def main():
             return {name: sum(processes.processor_seconds(each.pid) for each in part) for name, part in parts.items()}
 
         def turn():
-            before, rate = spent(), rate_of_adding(api, "bench.add", COUNT)
-            return {"rate": rate} | {name: 1000 * (each - before[name]) / COUNT for name, each in spent().items()}
+            before, began = spent(), time.perf_counter()
+            await_all(api, ids := submit(api, additions("bench.add", COUNT)))
+            rate, after = COUNT / (time.perf_counter() - began), spent()
+            checked_sums(api, ids)
+            return {"rate": rate} | {name: 1000 * (after[name] - before[name]) / COUNT for name in parts}
 
         (turns,) = by_turns(5, {"all": turn}).values()
     (figures := Figures()).show(f"{PROCESSES * EACH_WITH} workers", [each["rate"] for each in turns], "{:.0f}/s")

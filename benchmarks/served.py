@@ -64,8 +64,8 @@ def additions(action, count):
 
 def await_all(api, ids):
     api.get(f"/executions/{ids[-1]}", params={"wait": 600}).raise_for_status()
-    for record in api.get("/executions", params={"finished": False}).json()["items"]:
-        api.get(f"/executions/{record['id']}", params={"wait": 600})
+    while unfinished := api.get("/executions", params={"finished": False, "limit": 1}).json()["items"]:
+        api.get(f"/executions/{unfinished[0]['id']}", params={"wait": 600})
 
 
 def checked_sums(api, ids):

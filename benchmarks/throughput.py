@@ -44,7 +44,7 @@ def main():
         turns = {
             "bare fork": partial(bare_rate, 3000),
             "Python action": partial(rate_of_adding, api, "bench.python", 2000),
-            "Procrastinate": partial(procrastinate, "rate", 1000),
+            "Procrastinate": partial(procrastinate, "rate", 2000),
             "Python action that imports json": partial(rate_of_adding, api, "bench.importing", 1000),
             "bare bash": partial(bare_rate, 2000, "bash", SHELL),
             "shell action": partial(rate_of_adding, api, "bench.shell", 1000),

@@ -1,13 +1,16 @@
 """Procrastinate, whose jobs are rows in PostgreSQL. It stores no result, so a job fails unless its sum is right."""
 
+import logging
 import os
 import time
 from functools import partial
 
 import procrastinate
 import psycopg
-from measuring import PROCESSES, poll, serve
+from measuring import poll, serve
 
+# It warns of an application in the main module, which is harmless where each task has a name.
+logging.getLogger("procrastinate").setLevel(logging.ERROR)
 application = procrastinate.App(connector=procrastinate.PsycopgConnector(conninfo=os.environ["DATABASE"]))
 
 
@@ -34,8 +37,10 @@ def rate(database, count):
 def main():
     with application.open():
         application.schema_manager.apply_schema()
-        worker = ["procrastinate", "--app", "procrastinate_adding.application", "worker"]
-        serve([worker] * PROCESSES, rate=partial(rate, psycopg.connect(os.environ["DATABASE"], autocommit=True)))
+        program = ["procrastinate", "--log-level", "error", "--app", "procrastinate_adding.application"]
+        # The quickest on two cores, of five ways from four workers with one job each to one worker with ten.
+        workers = [[*program, "worker", "--concurrency", "20"]] * 2
+        serve(workers, rate=partial(rate, psycopg.connect(os.environ["DATABASE"], autocommit=True)))
 
 
 if __name__ == "__main__":
