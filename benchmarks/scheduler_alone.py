@@ -1,4 +1,4 @@
-"""The rate of one server and PostgreSQL with 200 workers whose actions cost nothing, and what each part spends."""
+"""The rate of one server and PostgreSQL with 24 and 200 workers whose actions cost nothing, and what each part spends."""
 
 import subprocess
 import sys
@@ -13,18 +13,18 @@ from served import ADD, WORKER, additions, await_all, checked_sums, serving, sub
 from support import processes
 from support.servers import Postgres
 
-PROCESSES, EACH_WITH = 8, 25
+PROCESSES, SIZES = 8, (24, 200)
 COUNT = 10_000
 
 
 def make_room_for_them(postgres):
     with psycopg.connect(postgres.url("postgres"), autocommit=True) as connection:
-        connection.execute(f"ALTER SYSTEM SET max_connections = {5 * PROCESSES * EACH_WITH}")
+        connection.execute(f"ALTER SYSTEM SET max_connections = {5 * max(SIZES)}")
     postgres.stop()
     postgres.start()
 
 
-def main():
+def measure(figures, workers):
     with Postgres() as postgres, ExitStack() as stack:
         make_room_for_them(postgres)
         api = stack.enter_context(serving({"bench": {"add.py": ADD}}, postgres.new_database()))
@@ -32,7 +32,7 @@ def main():
         command = [sys.executable, Path(__file__).with_name("null_workers.py")]
         options = {"env": api.env, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         fleet = [
-            stack.enter_context(subprocess.Popen([*command, f"null{number}-", str(EACH_WITH)], **options))
+            stack.enter_context(subprocess.Popen([*command, f"null{number}-", str(workers // PROCESSES)], **options))
             for number in range(PROCESSES)
         ]
         assert [each.stdout.readline() for each in fleet] == [b"ready\n"] * PROCESSES
@@ -48,11 +48,12 @@ def main():
             checked_sums(api, ids)
             return {"rate": rate} | {name: 1000 * (after[name] - before[name]) / COUNT for name in parts}
 
-        (turns,) = by_turns(5, {"all": turn}).values()
-    (figures := Figures()).show(f"{PROCESSES * EACH_WITH} workers", [each["rate"] for each in turns], "{:.0f}/s")
+        (turns,) = by_turns(3, {"all": turn}).values()
+    figures.show(f"{workers} workers", [each["rate"] for each in turns], "{:.0f}/s")
     for name in parts:
         figures.show(f"  processor time of {name}, for each", [each[name] for each in turns], "{:.2f} ms")
 
 
 if __name__ == "__main__":
-    main()
+    for size in SIZES:
+        measure(Figures(), size)
