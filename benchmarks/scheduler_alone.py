@@ -1,4 +1,4 @@
-"""The rate of one server and PostgreSQL with 24 and 200 workers whose actions cost nothing, and what each part spends."""
+"""The rate of one server and PostgreSQL with workers whose actions cost nothing, and what each part spends."""
 
 import subprocess
 import sys

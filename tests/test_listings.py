@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import event
 
 from attune.model.execution import Filter, Outcome
-from attune.store import listing, tally
+from attune.store import listing, tally, workers
 
 
 def day(number):
@@ -85,6 +85,16 @@ def test_a_span_of_time_is_listed_by_time_also_past_a_cursor_that_was_pruned(sto
     assert store.read(listing.ids, 1, Filter(since=day(1)), 3, 9) == [2, 1]
 
 
+def finish_a_thousand(store):
+    """For statistics by which every row matches and the queue is empty. On SQLite, none are ever taken."""
+    if not store.database.backend.is_local:
+        store.run(store.service.executions.submit_batch(store.caller, [{"action": "demo.plain"}] * 1000))
+        ended = "started = invoked, finished = invoked, lane = NULL, return_code = 1, worker = 'w', "
+        ended += """incarnation = 'w', "user" = 'u', action = 'a.b'"""
+        store.write(lambda each: each.exec_driver_sql(f"UPDATE execution SET {ended}"))
+        store.write(lambda each: each.exec_driver_sql("ANALYZE execution"))
+
+
 def plans_of(store, query, *arguments):
     def explained(connection):
         statements, explain = [], "EXPLAIN" if connection.dialect.name == "postgresql" else "EXPLAIN QUERY PLAN"
@@ -113,13 +123,7 @@ def plans_of(store, query, *arguments):
     ],
 )
 def test_a_listing_walks_one_index_and_sorts_nothing(store, terms, index):
-    if not store.database.backend.is_local:
-        # Statistics by which every row matches, and so any index would do.
-        store.run(store.service.executions.submit_batch(store.caller, [{"action": "demo.plain"}] * 1000))
-        ended = "started = invoked, finished = invoked, lane = NULL, return_code = 1, worker = 'w', "
-        ended += """incarnation = 'w', "user" = 'u', action = 'a.b'"""
-        store.write(lambda each: each.exec_driver_sql(f"UPDATE execution SET {ended}"))
-        store.write(lambda each: each.exec_driver_sql("ANALYZE execution"))
+    finish_a_thousand(store)
     plans = plans_of(store, listing.ids, 1, Filter(**terms), None, 50)
     assert plans and all(f"execution_{index}" in plan.replace("'", " ").split() for plan in plans), plans
     assert not any("Sort" in plan or "B-TREE" in plan for plan in plans), plans
@@ -128,3 +132,9 @@ def test_a_listing_walks_one_index_and_sorts_nothing(store, terms, index):
 def test_the_overview_reads_only_the_unfinished(store):
     (plan,) = plans_of(store, tally.unfinished, tally.Scope(1, 0, None))
     assert "execution_unfinished" in plan
+
+
+def test_a_workers_load_is_counted_without_reading_the_queue(store):
+    store.register("a"), finish_a_thousand(store)
+    (plan,) = plans_of(store, lambda connection: connection.execute(workers._INCARNATIONS._statement).all())
+    assert "execution_parent" in plan and "execution_unfinished" not in plan and "B-TREE" not in plan, plan

@@ -3,8 +3,22 @@
 The public Python surface is the names here and those in `attune.runtimes`. Every other module is internal.
 """
 
-from attune.client.typed import Client
+from typing import TYPE_CHECKING
+
 from attune.model.errors import AttuneError, NotFoundError, RefusedError, UnreachableError
 from attune.model.execution import Execution, Operation
+
+if TYPE_CHECKING:
+    from attune.client.typed import Client
+else:
+
+    def __getattr__(name: str) -> object:
+        """The command imports this package before it can turn the collector off, so the HTTP library has to wait."""
+        if name != "Client":
+            raise AttributeError(f"module 'attune' has no attribute {name!r}")
+        from attune.client.typed import Client
+
+        return Client
+
 
 __all__ = ["AttuneError", "Client", "Execution", "NotFoundError", "Operation", "RefusedError", "UnreachableError"]

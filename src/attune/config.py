@@ -13,7 +13,8 @@ from typing import Any, TypeVar, dataclass_transform
 from attune.model.confinement import ALLOWED_MOUNTS, PULL_POLICIES, RESOURCE_LIMITS, lies_in, with_sizes_read
 from attune.model.errors import RefusedError
 from attune.model.limits import Limits, size_from
-from attune.model.placement import LABELS, STRATEGIES, WORKER_NAME
+from attune.model.names import WORKER_NAME
+from attune.model.placement import LABELS, STRATEGIES
 from attune.model.scalars import Unquoted, typed
 from attune.model.subschemas import Schema
 

@@ -15,7 +15,8 @@ import sys
 from contextlib import suppress
 
 _IMPORTED = (
-    *("attune.cli.main", "attune.app.embedded", "attune.app.services", "attune.app.remote", "attune.store.postgres"),
+    *("attune.cli.main", "attune.cli.dispatch", "attune.cli.history", "attune.cli.operating", "attune.cli.packs"),
+    *("attune.app.embedded", "attune.app.services", "attune.app.remote", "attune.store.postgres"),
     *(
         "attune.broker.connection",
         "alembic.command",

@@ -1,87 +1,15 @@
 import gc
 import os
 import sys
-from contextlib import suppress
-from typing import Annotated, Any
-
-import typer
-
-from attune.cli import parsing, running, terminal
-from attune.cli.session import ConfigOption, EnvOption, JsonOption
-from attune.model.errors import AttuneError, RefusedError
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"attune {version('attune-actions')}")
-        raise typer.Exit
-
-
-def _root(
-    config: ConfigOption = None,
-    env: EnvOption = None,
-    json: JsonOption = False,
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
-) -> None:
-    """Run actions, and keep a true record of each execution. Try: attune run core.echo message=hello"""
-
-
-def _application(first_argument: str) -> typer.Typer:
-    """Typer builds every command that it is told of, so `run` and its kin are spared the others."""
-    options: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
-    application = typer.Typer(cls=parsing.Group, callback=_root, **options)
-    application.add_typer(running.commands)
-    if any(each.callback and each.callback.__name__ == first_argument for each in running.commands.registered_commands):
-        return application
-    from attune.cli import datastore, history, operating, packs, secrets, team, workers
-
-    for group in history.commands, team.commands, operating.commands:
-        application.add_typer(group)
-    subjects = {
-        "pack": packs.pack,
-        "action": packs.action,
-        "secret": secrets.secret,
-        "datastore": datastore.datastore,
-        "workers": workers.workers,
-        "token": team.token,
-        "env": team.env,
-        "db": operating.db,
-    }
-    for name, group in subjects.items():
-        application.add_typer(group, name=name)
-    return application
 
 
 def main() -> None:
-    # Importing the server's libraries makes many objects and no garbage. `end_start_up` turns it back on.
+    # Importing makes many objects and no garbage. `end_start_up` turns it back on.
     gc.disable()
+    from attune.cli.dispatch import dispatch
+
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    status = _dispatch(sys.argv[1:] or ["--help"])
+    status = dispatch(sys.argv[1:] or ["--help"])
     # All that we opened is closed. Taking those libraries apart again would be a tenth of the command's time.
     os._exit(status)
-
-
-def _dispatch(arguments: list[str]) -> int:
-    try:
-        status: int = _application(arguments[0])(arguments, prog_name="attune", standalone_mode=False) or 0
-        sys.stdout.flush()
-        return status
-    except (SystemExit, BrokenPipeError):
-        # The reader of our output has left.
-        return 1
-    except typer.TyperException as misuse:
-        said = misuse.format_message().rstrip()
-        hint = f" See `{context.command_path} --help`." if (context := getattr(misuse, "ctx", None)) else ""
-        error: AttuneError = RefusedError(f"{said}{'' if said.endswith(('.', '?', '?)')) else '.'}{hint}", 400)
-    except AttuneError as caught:
-        error = caught
-    except OSError as caught:
-        error = RefusedError(f"{caught.filename}: {caught.strerror}." if caught.filename else str(caught), 400)
-    if "--json" in arguments:
-        with suppress(OSError):
-            terminal.print_json(error.as_problem())
-    terminal.note(f"Error: {error}", "red")
-    return 2 if isinstance(error, RefusedError) else 3

@@ -8,7 +8,8 @@ from attune.model import jsontext
 from attune.model.action import Action
 from attune.model.errors import RefusedError
 from attune.model.execution import SEGMENT_SIZE, ErrorKind, Outcome, Report, Segment, Stopped
-from attune.model.placement import LABELS, WORKER_NAME
+from attune.model.names import WORKER_NAME
+from attune.model.placement import LABELS
 from attune.model.schema import Checker, closed
 from attune.model.secret import Grant
 from attune.model.worker import Assignment

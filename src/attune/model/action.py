@@ -1,6 +1,5 @@
 """Packs and their actions, whatever format they were read from."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
@@ -8,8 +7,6 @@ from attune.model.confinement import CONTAINER
 from attune.model.subschemas import Schema
 
 RUNNER_BY_SUFFIX = {".py": "python", ".sh": "shell", ".bash": "shell", ".js": "node", ".cjs": "node", ".mjs": "node"}
-PACK_REF = re.compile(r"\w[\w-]{0,99}")
-ACTION_NAME = re.compile(r"\w[\w.-]{0,199}")
 RUNTIME_ENTRY_POINTS = "attune.runtimes"
 LONGEST_TIMEOUT = 10**9
 OUTPUT_FORMATS = ("text", "json", "yaml", "jsonl")

@@ -10,11 +10,6 @@ from attune.model import jsontext
 from attune.model.confinement import SandboxState, lacks_sandbox
 
 _WORD = {"type": "string", "maxLength": 100}
-WORKER_NAME = {
-    "type": "string",
-    "pattern": r"^[^/.\x00-\x1f][^/\x00-\x1f]{0,99}$",
-    "description": "a name that a folder can have.",
-}
 LABELS = {
     "type": "object",
     "maxProperties": 32,

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Self
 
-from attune.model.action import PACK_REF
 from attune.model.errors import RefusedError, shorten, size_text
+from attune.model.names import PACK_REF
 from attune.model.variables import as_variables, variable_name
 
 PREFIX = "SECRET_"

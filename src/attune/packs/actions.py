@@ -8,16 +8,10 @@ from importlib.metadata import entry_points
 from pathlib import PurePosixPath
 from typing import Any
 
-from attune.model.action import (
-    ACTION_NAME,
-    LONGEST_TIMEOUT,
-    OUTPUT_FORMATS,
-    RUNNER_BY_SUFFIX,
-    RUNTIME_ENTRY_POINTS,
-    Action,
-)
+from attune.model.action import LONGEST_TIMEOUT, OUTPUT_FORMATS, RUNNER_BY_SUFFIX, RUNTIME_ENTRY_POINTS, Action
 from attune.model.confinement import CONTAINER, with_sizes_read
 from attune.model.errors import RefusedError, nearest
+from attune.model.names import ACTION_NAME
 from attune.model.placement import LABELS
 from attune.model.retry import RETRY_KEYS
 from attune.model.scalars import typed

@@ -4,8 +4,9 @@ import posixpath
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from attune.model.action import ACTION_NAME, Action
+from attune.model.action import Action
 from attune.model.errors import RefusedError, shorten
+from attune.model.names import ACTION_NAME
 from attune.model.scalars import as_yaml_1_1, typed
 from attune.model.subschemas import Schema
 from attune.packs.actions import name_for

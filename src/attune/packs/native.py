@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from attune.model.action import PACK_REF, Action, Pack
+from attune.model.action import Action, Pack
 from attune.model.caller import SCRIPT_PACK
 from attune.model.errors import RefusedError
+from attune.model.names import PACK_REF
 from attune.model.scalars import typed
 from attune.model.schema import Checker, closed, without_nulls
 from attune.packs.actions import ActionReader, runner_for

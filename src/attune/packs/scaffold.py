@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from attune.model.action import PACK_REF
 from attune.model.errors import RefusedError
+from attune.model.names import PACK_REF
 
 _ACTIONS = {
     "greet.yaml": """\

@@ -11,10 +11,11 @@ from sqlalchemy import Connection
 
 from attune import packs
 from attune.model import jsontext
-from attune.model.action import ACTION_NAME, Action, PackVersion, WholePack
+from attune.model.action import Action, PackVersion, WholePack
 from attune.model.caller import Caller
 from attune.model.errors import NotFoundError, RefusedError, nearest, shorten
 from attune.model.limits import Limits
+from attune.model.names import ACTION_NAME
 from attune.model.secret_fields import as_shown
 from attune.packs import archive, folder
 from attune.packs.reader import read_pack

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, exists, func, insert, select, update
 
 from attune.model.execution import FAILURES, UNFINISHED
-from attune.store import transitions
+from attune.store import queue, transitions
 from attune.store.tables import AnyRow, execution, operation
 from attune.store.transaction import write_of
 
@@ -79,4 +79,4 @@ def _lock(connection: Connection, key: str) -> AnyRow | None:
 
 
 def _unfinished(connection: Connection, key: str) -> bool:
-    return connection.execute(select(c.id).where(c.operation == key, c.finished.is_(None))).first() is not None
+    return bool(connection.execute(select(queue.has_unfinished("operation", key))).scalar())

@@ -6,9 +6,9 @@ back by a concurrency limit moves to a side lane of that limit, where it is in n
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Integer, bindparam, func, select, text, tuple_, update
+from sqlalchemy import ColumnElement, Connection, Integer, bindparam, func, select, text, tuple_, update
 
 from attune.model import jsontext
 from attune.model.placement import Demand, LimitsInUse, demand_from, demand_prefix
@@ -37,6 +37,16 @@ class Waiting(NamedTuple):
 
 
 FRONT = Waiting(-(1 << 31), 0, "", None, 0)
+
+
+def has_unfinished(family: str, head: Any) -> ColumnElement[bool]:
+    """Whether any whose `parent` or `operation` is that has yet to finish.
+
+    Asked for the unfinished outright, PostgreSQL reads the whole queue, if that was empty when it last took statistics.
+    """
+    member = execution.alias("member").c
+    first = select(member.finished.is_(None)).where(member[family] == head)
+    return first.order_by(member.finished.desc().nulls_first()).limit(1).scalar_subquery()
 
 
 def side_lane(demand: str, limit_key: str, limit_size: int) -> str:

@@ -20,8 +20,7 @@ from attune.store.transaction import moment, write_of
 i, w = incarnation.c, worker.c
 _parsed = lru_cache(1024)(json.loads)
 _LOAD = select(func.count()).where(execution.c.holder == i.id).scalar_subquery()
-_child = execution.alias("child")
-_HAS_A_CHILD = exists().where(_child.c.parent == execution.c.id, _child.c.finished.is_(None))
+_HAS_A_CHILD = queue.has_unfinished("parent", execution.c.id)
 _LENT = select(func.count()).where(execution.c.holder == i.id, _HAS_A_CHILD).scalar_subquery()
 _INCARNATIONS = Prepared(
     select(

@@ -1,0 +1,11 @@
+"""What packs, actions and workers may be called."""
+
+import re
+
+PACK_REF = re.compile(r"\w[\w-]{0,99}")
+ACTION_NAME = re.compile(r"\w[\w.-]{0,199}")
+WORKER_NAME = {
+    "type": "string",
+    "pattern": r"^[^/.\x00-\x1f][^/\x00-\x1f]{0,99}$",
+    "description": "a name that a folder can have.",
+}
