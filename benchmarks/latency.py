@@ -4,7 +4,9 @@ import json
 import statistics
 import sys
 import time
+from datetime import datetime
 from functools import partial
+from itertools import pairwise
 
 import httpx2
 from figures import Figures, by_turns, percentile
@@ -23,6 +25,7 @@ def run():
         time.sleep(random.uniform(0.03, 0.09))
         print(time.time())
 """
+STAGES = ("sent to invoked", "invoked to started", "started to finished", "finished to answered")
 CELERY = "Celery, a fresh Python a task"
 
 
@@ -32,6 +35,16 @@ def round_trip(api, number):
     seconds = time.perf_counter() - began
     assert reply.json()["result"] == number + 1
     return seconds
+
+
+def stages(api):
+    """The milliseconds between a request's moments, by its record."""
+    time.sleep(PAUSE_SECONDS)
+    sent = time.time()
+    record = api.post("/executions?wait=60", json={"action": "bench.add", "parameters": {"x": 1, "y": 1}}).json()
+    answered = time.time()
+    recorded = (datetime.fromisoformat(record[name]).timestamp() for name in ("invoked", "started", "finished"))
+    return [1000 * (later - earlier) for earlier, later in pairwise([sent, *recorded, answered])]
 
 
 def milliseconds_of_each(trip):
@@ -61,6 +74,7 @@ def main():
         ours = {"one machine": alone, "cluster": cluster}
         trips = {name: partial(round_trip, api) for name, api in ours.items()} | {CELERY: partial(celery, "round_trip")}
         times = by_turns(ROUNDS, {name: partial(milliseconds_of_each, trip) for name, trip in trips.items()})
+        parts = {name: [stages(api) for _ in range(IN_A_ROUND)] for name, api in ours.items()}
         delays = {name: delays_of_lines(api) for name, api in ours.items()}
     medians = {name: list(map(statistics.median, rounds)) for name, rounds in times.items()}
     (figures := Figures()).show_each(medians, "{:.1f} ms")
@@ -68,6 +82,8 @@ def main():
         figures.ratio(medians, name, CELERY, at_most=share)
         every = [each for taken in times[name] for each in taken]
         figures.show(f"  {name}, p99 / p50", [percentile(every, 99) / percentile(every, 50)], "{:.2f}", at_most=3)
+        for stage, each in zip(STAGES, zip(*parts[name], strict=True), strict=True):
+            figures.show(f"  {stage}", each, "{:.1f} ms")
     for name, each in delays.items():
         figures.show(f"a line to its follower, {name}", each, "{:.0f} ms")
         figures.show("  p99", [percentile(each, 99)], "{:.0f} ms", under=100)
