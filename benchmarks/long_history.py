@@ -91,7 +91,7 @@ def fill(api, count):
                 for minute, endings in by_minute.items():
                     tally.add(connection, minute, endings)
     backend.close(None)
-    # Which also makes the older tallies coarse, as the hours would have.
+    # Which also digests the older tallies, as the hours would have.
     assert api.post("/prune").json()["records"] == 0
     assert api.get("/executions", params={"limit": 1}).json()["items"][0]["id"] == count + 1
 

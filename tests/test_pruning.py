@@ -1,8 +1,12 @@
 """Pruning by the number and age of records and by the size of files, on both databases."""
 
 import json
+import os
+
+import pytest
 
 from attune.store.tables import execution
+from support.product import until
 
 
 def multiply(cluster, source, copies):
@@ -60,3 +64,28 @@ def test_the_oldest_files_go_to_keep_within_a_size(either):
     assert server.call("POST", "/prune") == {"records": 0, "artifacts": 2, "dependency_environments": 0, "more": False}
     assert [bool(server.get(each)["files"]) for each in (running, *records)] == [True, False, False, True, True]
     assert "artifacts.max_size" in server.get(records[0])["messages"][-1]["text"]
+
+
+@pytest.mark.parametrize("link", ["direct", "remote"])
+def test_a_process_that_only_works_prunes_its_own_disk(cluster, link):
+    server, machine = cluster.serve(), cluster.machine("w")
+    old, young = (
+        [
+            machine.write(f"home/{folder}/file", "").parent
+            for folder in (f"artifacts/w/execution_{n}", f"dependencies/{n}")
+        ]
+        for n in (1, 2)
+    )
+    for folder in old:
+        os.utime(folder, (0, 0))
+    cluster.work("w") if link == "direct" else cluster.work_remotely(server.url, server.token_for("worker"), "w")
+    until(lambda: not any(each.exists() for each in old))
+    assert all(each.exists() for each in young)
+
+
+def test_an_upkeep_that_cannot_write_does_not_end_the_server(machine):
+    machine.home.mkdir()
+    (machine.home / "last-upkeep").symlink_to(machine.folder / "no/such/place")
+    server = machine.serve()
+    until(lambda: "Pruning did not finish" in machine.log)
+    assert server.shell("true")["status"] == "succeeded"

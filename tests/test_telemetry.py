@@ -7,9 +7,6 @@ import pty
 import re
 import subprocess
 import threading
-import time
-from datetime import UTC, datetime, timedelta
-from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
@@ -19,10 +16,7 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from attune.model.execution import Outcome
 from attune.model.histogram import Histogram
-from attune.service.statistics import Statistics
-from attune.store import tally, transaction
 from support import packs
 from support.product import ROOT, need, until
 
@@ -119,34 +113,6 @@ def test_an_actions_first_failures_raise_the_alert_and_old_ones_do_not(tmp_path)
     }
     (tmp_path / "case").write_text(json.dumps({"rule_files": [str(ROOT / "examples/alerts.yml")], "tests": [case]}))
     assert b"SUCCESS" in subprocess.check_output(["promtool", "test", "rules", tmp_path / "case"])
-
-
-def test_the_tally_keeps_its_totals_as_it_grows_coarser(store):
-    store.register("a")
-    for duration in 5, 5, 900:
-        number = store.submit()
-        store.place(), store.start("a"), store.report("a", number, Outcome(return_code=0, duration_ms=duration))
-    for days, slots in (0, "slot > 0"), (1, "slot / 3600 * 3600 = slot AND slot > 0 AND writer = 0"), (9, "slot = 0"):
-        store.write(tally.coarsen, time.time() + days * 86400)
-        activity = store.run(Statistics(store.database).totals(None))["default"]
-        assert (activity.ended, activity.durations.total_ms) == ({("demo.plain", "succeeded"): 3}, 910)
-        assert store.sql(f"SELECT count(*) FROM tally WHERE NOT ({slots})") == [(0,)]
-
-
-def test_the_sums_of_slots_that_are_over_are_kept_and_each_ending_counts_once(store, monkeypatch):
-    start, sums = datetime(2030, 1, 1, tzinfo=UTC), tally.Sums()
-
-    def counted(since=0, allowed=None):
-        return sum(row[1] for row in store.read(sums.by, ("status",), tally.Scope(1, since, allowed)))
-
-    for count, seconds in enumerate(range(0, 1500, 100), 1):
-        monkeypatch.setattr(transaction, "now", partial(start.__add__, timedelta(seconds=seconds)))
-        ending = tally.Ended(1, f"a.{count % 2}", "failed", 5, None)
-        store.write(lambda each, ending: tally.add(each, transaction.moment(each), [ending]), ending)
-        assert (counted(), counted(allowed="^a.0$")) == (count, count // 2)
-    assert counted(since=int(start.timestamp()) + 600) == 9
-    store.write(lambda each: each.exec_driver_sql("DELETE FROM tally"))
-    assert counted() == 12
 
 
 @given(st.lists(st.integers(10, 10**8), min_size=1), st.sampled_from([50, 90, 99]))

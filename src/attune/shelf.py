@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from attune.config import Settings
 from attune.guest.removal import remove_tree
+from attune.model.clock import days_ago
 
 _PRUNED = ".pruned-"
 
@@ -26,9 +28,10 @@ def using(slot: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def prune(shelf: Path, cutoff: float) -> int:
-    """Removes those that were last used before then, and returns their number."""
-    count = 0
+def prune(settings: Settings) -> int:
+    """Removes those that nothing has used for long, and returns their number."""
+    shelf, count = settings.dependencies_dir, 0
+    cutoff = days_ago(settings.worker.dependency_retention_days).timestamp()
     for slot in shelf.glob("[!.]*"):
         # It is in use, or gone; or the disk is full, which must not end a worker.
         with suppress(OSError):

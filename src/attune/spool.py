@@ -6,7 +6,9 @@ from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
+from attune.config import Settings
 from attune.guest.removal import remove_tree
+from attune.model.clock import days_ago
 from attune.model.errors import AttuneError
 
 _FOLDER = re.compile(r"execution_(\d+)")
@@ -22,17 +24,17 @@ def remove(base_dir: Path, worker: str, execution_id: int) -> None:
 
 
 def remove_each(base_dir: Path, places: list[tuple[str, int]]) -> None:
-    """By worker and ID. One that cannot be deleted is left to `remove_older`."""
+    """By worker and ID. One that cannot be deleted is left to `prune`."""
     for worker, execution_id in places:
         if os.path.lexists(folder := folder_of(base_dir, worker, execution_id)):
             remove_tree(folder)
 
 
-def remove_older(base_dir: Path, workers: list[str], cutoff: float, sparing: Container[int]) -> set[int]:
+def prune(settings: Settings, workers: list[str], sparing: Container[int]) -> set[int]:
     """Goes by the time of last change, and returns the IDs. Touches nothing else that shares the base folder."""
-    removed = set()
+    cutoff, removed = days_ago(settings.artifacts.retention_days).timestamp(), set()
     for worker in workers:
-        with suppress(OSError), os.scandir(base_dir / worker) as entries:
+        with suppress(OSError), os.scandir(settings.artifacts_dir / worker) as entries:
             for entry in entries:
                 if (match := _FOLDER.fullmatch(entry.name)) and int(match[1]) not in sparing:
                     with suppress(FileNotFoundError):

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from attune.app import side_door
+from attune.app import own_disk, side_door
 from attune.app.role import Role
 from attune.bus import Bus
 from attune.config import Settings
@@ -103,7 +103,10 @@ class Assembly:
             self._started = False
 
     async def keep_up(self) -> None:
-        await (self.upkeep.run_on_own_disk() if self.only_works else self.upkeep.run())
+        if self.only_works:
+            await own_disk.keep_pruning(self._settings, self.service.retention.sweep_disk)
+        else:
+            await self.upkeep.run()
 
     def close(self) -> None:
         self._database.close()

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import httpx2
 
-from attune import home, shelf, spool
+from attune import home, spool
+from attune.app import own_disk
 from attune.client.connection import client_options
 from attune.config import Settings
 from attune.links.remote import RemoteLink
-from attune.model.clock import days_ago
 from attune.model.errors import RefusedError, UnreachableError
 from attune.model.execution import Report
-from attune.model.loops import Tasks, background_tasks, outlasting_outages, patiently
-from attune.model.worker import LOCK_FILE, REMOTE, UPKEEP_SECONDS, WORKERS_FOLDER
+from attune.model.loops import Tasks, background_tasks, patiently
+from attune.model.worker import LOCK_FILE, REMOTE, WORKERS_FOLDER
 from attune.worker import directory
 from attune.worker.service import Worker
 
@@ -63,16 +63,10 @@ class RemoteAssembly:
             self._started = False
 
     async def keep_up(self) -> None:
-        settings = self._settings
-        while True:
-            unused = days_ago(settings.worker.dependency_retention_days).timestamp()
-            await asyncio.to_thread(shelf.prune, settings.dependencies_dir, unused)
-            with outlasting_outages("Deleting old artifacts"):
-                old, running = days_ago(settings.artifacts.retention_days).timestamp(), await self._link.running()
-                await asyncio.to_thread(
-                    spool.remove_older, settings.artifacts_dir, [settings.worker.name], old, running
-                )
-            await asyncio.sleep(UPKEEP_SECONDS)
+        await own_disk.keep_pruning(self._settings, self._prune_spool)
+
+    async def _prune_spool(self) -> None:
+        await asyncio.to_thread(spool.prune, self._settings, [self._settings.worker.name], await self._link.running())
 
     async def _bury(self, folder: Path) -> None:
         """Only this machine can know that an earlier life has ended. Its name is free at once."""

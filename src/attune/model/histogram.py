@@ -26,6 +26,10 @@ class Histogram:
         self._counts[bucket] += count
         self.total_ms += total_ms
 
+    def include(self, other: "Histogram") -> None:
+        self._counts.update(other._counts)
+        self.total_ms += other.total_ms
+
     def up_to(self, milliseconds: int) -> int:
         """Exact for a power of two."""
         return sum(count for bucket, count in self._counts.items() if bucket <= bucket_of(milliseconds))

@@ -27,14 +27,6 @@ class Upkeep:
             await self._sweep(float("inf"))
             await asyncio.sleep(UPKEEP_SECONDS)
 
-    async def run_on_own_disk(self) -> None:
-        """For a worker in a cluster, where the servers' settings say what the database keeps."""
-        while True:
-            await self._retention.sweep_dependencies()
-            with outlasting_outages("Deleting old artifacts"):
-                await self._retention.sweep_disk()
-            await asyncio.sleep(UPKEEP_SECONDS)
-
     async def sweep_if_due(self) -> None:
         if not self._stamp.exists() or abs(time.time() - self._stamp.stat().st_mtime) > UPKEEP_SECONDS:
             await self._sweep(_SECONDS_OF_A_COMMAND)

@@ -14,7 +14,7 @@ from attune.model.errors import size_text
 from attune.model.limits import MIB
 from attune.service.artifacts import remove_files
 from attune.service.outside import Outside
-from attune.store import executions, files, history, operations, tally, workers
+from attune.store import digests, executions, files, history, operations, workers
 from attune.store.database import Database
 from attune.store.tables import AnyRow
 
@@ -34,8 +34,8 @@ class Retention:
         """How many executions lost their record, how many only their artifacts, and whether time ran out."""
         until, records, stripped = time.monotonic() + seconds, 0, set[int]()
 
-        environments = await self.sweep_dependencies()
-        await self._database.write(tally.coarsen, time.time())
+        environments = await asyncio.to_thread(shelf.prune, self._settings)
+        await self._database.write(digests.coarsen, time.time())
 
         def done(more: bool) -> dict[str, Any]:
             return {
@@ -63,17 +63,11 @@ class Retention:
         stripped |= await self.sweep_disk()
         return done(more=False)
 
-    async def sweep_dependencies(self) -> int:
-        """The dependency environments on this machine that nothing has used for long."""
-        cutoff = days_ago(self._settings.worker.dependency_retention_days).timestamp()
-        return await asyncio.to_thread(shelf.prune, self._settings.dependencies_dir, cutoff)
-
     async def sweep_disk(self) -> set[int]:
         """The workers' own copies on this machine, by their age."""
-        cutoff = days_ago(self._settings.artifacts.retention_days).timestamp()
         names = await self._database.read(workers.all_names)
         running = await self._database.read(executions.held_ids)
-        return await asyncio.to_thread(spool.remove_older, self._settings.artifacts_dir, names, cutoff, running)
+        return await asyncio.to_thread(spool.prune, self._settings, names, running)
 
     async def _due(self) -> AsyncIterator[tuple[Sequence[AnyRow], str | None]]:
         """With what to note on those that only lose their files."""

@@ -10,10 +10,10 @@ from sqlalchemy import Connection
 from attune.model.caller import Caller
 from attune.model.clock import milliseconds_between
 from attune.model.execution import FAILURES
-from attune.model.histogram import Histogram
 from attune.model.placement import Incarnation
 from attune.store import environments, tally, workers
 from attune.store.database import Database
+from attune.store.summaries import Summaries, Summary
 from attune.store.transaction import moment
 
 _MOST_FAILING = 8
@@ -21,7 +21,7 @@ _MOST_FAILING = 8
 
 class Period(NamedTuple):
     seconds: int
-    """Of one step. Beyond two hours, the counts are kept only by the hour."""
+    """Of one step. The digests must be as fine as that, for as long as the whole period."""
     steps: int
 
 
@@ -29,13 +29,9 @@ PERIODS = {"1h": Period(300, 12), "24h": Period(3600, 24), "7d": Period(6 * 3600
 
 
 @dataclass
-class Activity:
-    """Of one environment."""
+class Activity(Summary):
+    """With how things stand now."""
 
-    ended: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By action and status."""
-    durations: Histogram = field(default_factory=Histogram)
-    queue_waits: Histogram = field(default_factory=Histogram)
     unfinished: Counter[str] = field(default_factory=Counter)
     longest_wait_ms: float = 0
     """Of those that are pending."""
@@ -56,7 +52,7 @@ class Activity:
 class Statistics:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._sums = tally.Sums()
+        self._summaries = Summaries()
 
     async def overview(self, caller: Caller, period: Period) -> tuple[Activity, dict[int, Counter[str]]]:
         """With the endings by status, for each step by the second at which it starts."""
@@ -65,10 +61,10 @@ class Statistics:
             last = int(datetime.fromisoformat(moment(connection)).timestamp()) // period.seconds
             steps = {step * period.seconds: Counter[str]() for step in range(last - period.steps + 1, last + 1)}
             scope = tally.Scope(caller.environment.id, min(steps), caller.allowed)
-            for slot, status, count, _ in self._sums.by(connection, ("slot", "status"), scope):
-                if status != tally.WAITED:
-                    steps[min(slot // period.seconds, last) * period.seconds][status] += count
-            return _activity(connection, self._sums, scope)[caller.environment.id], steps
+            activity = _activity(connection, self._summaries, scope)[caller.environment.id]
+            for (slot, status), count in activity.timeline.items():
+                steps[min(slot // period.seconds, last) * period.seconds][status] += count
+            return activity, steps
 
         return await self._database.read(read)
 
@@ -77,23 +73,17 @@ class Statistics:
 
         def read(connection: Connection) -> dict[str, Activity]:
             environment, allowed = (caller.environment.id, caller.allowed) if caller else (None, None)
-            found = _activity(connection, self._sums, tally.Scope(environment, 0, allowed))
+            found = _activity(connection, self._summaries, tally.Scope(environment, 0, allowed))
             known = [caller.environment] if caller else environments.by_name(connection).values()
             return {each.name: found[each.id] for each in known}
 
         return await self._database.read(read)
 
 
-def _activity(connection: Connection, sums: tally.Sums, scope: tally.Scope) -> dict[int, Activity]:
+def _activity(connection: Connection, summaries: Summaries, scope: tally.Scope) -> dict[int, Activity]:
     found, now = defaultdict[int, Activity](Activity), moment(connection)
-    by = "environment_id", "action", "status", "bucket"
-    for number, action, status, bucket, count, total_ms in sums.by(connection, by, scope):
-        if status == tally.WAITED:
-            found[number].queue_waits.add(bucket, count, total_ms)
-            continue
-        found[number].ended[action, status] += count
-        if bucket != tally.NEVER_RAN:
-            found[number].durations.add(bucket, count, total_ms)
+    for number, summary in summaries.of(connection, scope):
+        found[number].include(summary)
     for number, status, count, oldest in tally.unfinished(connection, scope):
         found[number].unfinished[status] = count
         if status == "pending":

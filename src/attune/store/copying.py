@@ -9,7 +9,7 @@ from attune.store import lease, schema, tables
 from attune.store.transaction import alone, is_postgres
 
 # Rows of these may be large, so few are held at a time.
-_FEW = (tables.pack_version, tables.segment, tables.execution)
+_FEW = (tables.pack_version, tables.segment, tables.execution, tables.digest)
 
 
 def copy(source: Connection, target: Connection, name: str) -> dict[str, int]:

@@ -27,7 +27,7 @@ from sqlalchemy import (
     types,
 )
 
-REVISION = "0007"
+REVISION = "0008"
 LISTED_IN = "(environment_id + 0)"
 
 AnyRow = Row[*tuple[Any, ...]]
@@ -337,6 +337,15 @@ tally = Table(
     *(Column(name, Integer, primary_key=True) for name in ("bucket", "writer")),
     *(_required(name, BigInteger) for name in ("count", "total_ms")),
     sqlite_with_rowid=False,
+)
+
+# What has been moved out of the tally. Each of the two texts is a JSON list of its counts.
+digest = Table(
+    "digest",
+    metadata,
+    Column("environment_id", Integer, primary_key=True),
+    Column("slot", BigInteger, primary_key=True),
+    *(_required(name, Text) for name in ("brief", "detail")),
 )
 
 # Executions that have ended or been cancelled, and whose operation or children have yet to feel it.

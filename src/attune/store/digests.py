@@ -1,0 +1,62 @@
+"""The tally's past, at one row for each stretch of time, so that a week is some fifty rows to read."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from sqlalchemy import Connection, delete, insert, select
+
+from attune.model import jsontext
+from attune.store import tally
+from attune.store.tables import digest
+from attune.store.tally import NEVER_RAN, RAN, WAITED, Count, Scope, Stretch
+from attune.store.transaction import alone_with
+
+HOUR = 3600
+# Each is a little more than the overview's period that needs such steps.
+_KEPT_IN_THE_TALLY = HOUR + 900
+_STEP_UP_TO_AGE = {HOUR: 25 * HOUR, 6 * HOUR: 8 * 24 * HOUR}
+
+d = digest.c
+
+
+def coarsen(connection: Connection, now: float) -> None:
+    """Moves older counts out of the tally, and joins those that have aged. The oldest share slot 0, for the totals."""
+    alone_with(connection, "tally")
+    due = defaultdict[tuple[int, int], list[Count]](list)
+    for where, slot, counts in tally.take_before(connection, int(now) - _KEPT_IN_THE_TALLY):
+        due[where, _coarser(slot, now)] += counts
+    places = connection.execute(select(d.environment_id, d.slot)).all()
+    aged = {(where, slot) for where, slot in places if _coarser(slot, now) != slot}
+    targets = due.keys() | {(where, _coarser(slot, now)) for where, slot in aged}
+    for where, slot in aged | (targets & set(map(tuple, places))):
+        taken = delete(digest).where(d.environment_id == where, d.slot == slot).returning(d.detail)
+        due[where, _coarser(slot, now)] += json.loads(connection.execute(taken).scalar_one())
+    for (where, slot), counts in due.items():
+        detail = tally.merged(counts)
+        texts = {"brief": jsontext.dump(tally.merged(_in_brief(detail))), "detail": jsontext.dump(detail)}
+        connection.execute(insert(digest), {"environment_id": where, "slot": slot, **texts})
+
+
+def stretches(connection: Connection, scope: Scope) -> Iterator[Stretch]:
+    """Only a caller who is confined to some actions needs the durations of each."""
+    query = select(d.environment_id, d.slot, d.detail if scope.allowed else d.brief).where(d.slot >= scope.since)
+    query = query if scope.environment is None else query.where(d.environment_id == scope.environment)
+    is_allowed = re.compile(scope.allowed).search if scope.allowed else None
+    for where, slot, text in connection.execute(query).all():
+        counts = json.loads(text)
+        yield Stretch(where, slot, [each for each in counts if is_allowed(each[0])] if is_allowed else counts)
+
+
+def _coarser(slot: int, now: float) -> int:
+    return next((slot // step * step for step, age in _STEP_UP_TO_AGE.items() if slot >= now - age), 0)
+
+
+def _in_brief(detail: Iterable[Count]) -> Iterator[Count]:
+    """Endings by action and status, and durations by bucket, but no count for each combination of those."""
+    for action, status, bucket, count, total_ms in detail:
+        if status != WAITED:
+            yield action, status, NEVER_RAN, count, 0
+        if bucket != NEVER_RAN:
+            yield "", WAITED if status == WAITED else RAN, bucket, count, total_ms
