@@ -5,16 +5,15 @@ ten sets of labels that none has. A quarter is held by concurrency limits.
 It lies among the rest, and has the higher priority.
 """
 
-import argparse
-import statistics
 import sys
 from contextlib import ExitStack
+from functools import partial
 
+from figures import Figures, by_turns
 from served import ADD, WORKER, additions, seconds_of_running, serving, submit
 
 from support.servers import Postgres
 
-TOLERANCE = 0.2
 DEPTHS = (10_000, 100_000)
 PACK = {
     "add.py": ADD,
@@ -34,7 +33,7 @@ def fill(api, depth):
     return submit(api, requests)[1::2]
 
 
-def cost_of_a_turn(api, runnable, count):
+def cost_of_a_turn(api, runnable, count=500):
     """Milliseconds for each execution. As many as ran are then submitted again."""
     api.post(f"/workers/{WORKER}/resume").raise_for_status()
     api.get(f"/executions/{runnable[count]}", params={"wait": 600}).raise_for_status()
@@ -47,37 +46,27 @@ def cost_of_a_turn(api, runnable, count):
     return 1000 * seconds_of_running(records) / len(records)
 
 
-def measure(new_database, count, rounds):
+def compare(figures, new_database):
     with ExitStack() as stack:
-        apis = [stack.enter_context(serving({"bench": PACK}, new_database())) for _ in DEPTHS]
-        sides = [(api, fill(api, depth)) for api, depth in zip(apis, DEPTHS, strict=True)]
-        # In the first, the scheduler sets aside what the limits hold.
-        first, *costs = [[cost_of_a_turn(*side, count) for side in sides] for _ in range(1 + rounds)]
-        for api in apis:
-            api.post(f"/workers/{WORKER}/drain")
+        apis = {depth: stack.enter_context(serving({"bench": PACK}, new_database())) for depth in DEPTHS}
+        turns = {f"{depth:,} pending": partial(cost_of_a_turn, api, fill(api, depth)) for depth, api in apis.items()}
+        # In the round that is left out, the scheduler sets aside what the limits hold.
+        costs = by_turns(15, turns)
+        for api in apis.values():
             for record in api.get("/executions", params={"status": "running"}).json()["items"]:
                 api.post(f"/executions/{record['id']}/cancel")
-    return first, costs
+    figures.show_each(costs, "{:.2f} ms")
+    figures.ratio(costs, *reversed(costs), at_least=0.8, at_most=1.2)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=500)
-    parser.add_argument("--rounds", type=int, default=15)
-    options = parser.parse_args()
-    missed = False
+    figures = Figures()
+    print("SQLite")
+    compare(figures, lambda: None)
+    print("PostgreSQL")
     with Postgres() as postgres:
-        for name, new_database in ("PostgreSQL", postgres.new_database), ("SQLite", lambda: None):
-            first, costs = measure(new_database, options.count, options.rounds)
-            shallow, deep = map(statistics.median, zip(*costs, strict=True))
-            ratio = statistics.median(ratios := [each[1] / each[0] for each in costs])
-            print(
-                f"{name:10} {shallow:.2f} ms with {DEPTHS[0]:,}   {deep:.2f} ms with {DEPTHS[1]:,}   ratio {ratio:.2f}"
-                f" ({min(ratios):.2f} to {max(ratios):.2f})   first turn {first[0]:.2f} and {first[1]:.2f} ms"
-            )
-            missed |= abs(ratio - 1) > TOLERANCE
-    print(f"target: within {TOLERANCE:.0%}")
-    return int(missed)
+        compare(figures, postgres.new_database)
+    return figures.exit_status
 
 
 if __name__ == "__main__":

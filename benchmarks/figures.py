@@ -28,7 +28,7 @@ class Figures:
         self.exit_status = 0
 
     def show(self, title, values, form, **target):
-        """Their median and range. The target is one of `at_least`, `at_most` and `under`."""
+        """Their median and range. A target is `at_least`, `at_most` or `under`."""
         middle = statistics.median(values)
         line = f"{title:64} {form.format(middle):>10}"
         if len(values) > 1:

@@ -8,18 +8,15 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+from figures import Figures
+
 from support import processes
 from support.cluster import Cluster
 
 WORKERS = 200
-MOST_GROWTH = 100e6
 
 
-def megabytes(size):
-    return f"{size / 1e6:.0f} MB"
-
-
-def fan_out(cluster, server):
+def fan_out(figures, cluster, server):
     with cluster.fleet(server.url, server.token_for("worker", "fleet"), WORKERS):
         for turn in "first", "second":
             began = time.perf_counter()
@@ -27,8 +24,8 @@ def fan_out(cluster, server):
             operation = server.call("POST", "/operations", request, wait=190)
             assert operation["counts"] == {"succeeded": WORKERS}, operation["counts"]
             assert len({each["worker"] for each in operation["executions"]}) == WORKERS
-            print(f"the {turn} fan-out over {WORKERS} workers: {time.perf_counter() - began:.1f} s")
-        print(f"the server's peak memory: {megabytes(processes.peak_memory(server.process.pid))}")
+            figures.show(f"the {turn} fan-out over {WORKERS} workers", [time.perf_counter() - began], "{:.1f} s")
+        figures.show("the server's peak memory", [processes.peak_memory(server.process.pid) / 1e6], "{:.0f} MB")
 
 
 def peak_of_download(machine, record, name, path):
@@ -43,8 +40,8 @@ def peak_of_download(machine, record, name, path):
     return peak
 
 
-def large_file(cluster, server):
-    """Returns by how much each process's peak memory grew, against a small file's."""
+def large_file(figures, cluster, server):
+    """Each process's peak memory, against that for a small file."""
     worker, code = (
         cluster.work_remotely(server.url, server.token_for("worker"), "far"),
         "head -c $PARAM_SIZE /dev/urandom",
@@ -59,26 +56,20 @@ def large_file(cluster, server):
         with path.open("rb") as file:
             assert server.file(record).startswith(hashlib.file_digest(file, "sha256").hexdigest().encode())
         peaks.append([*(processes.peak_memory(each.process.pid) for each in (worker, server)), client])
-    growths = dict(
-        zip(("worker", "server", "client"), (large - small for small, large in zip(*peaks, strict=True)), strict=True)
-    )
-    print(
-        f"1 GiB made, stored and downloaded in {seconds:.0f} s. Growth:",
-        *(f"{name} {megabytes(size)}" for name, size in growths.items()),
-    )
-    return growths
+    figures.show("1 GiB made, stored and downloaded", [seconds], "{:.0f} s")
+    for name, small, large in zip(("worker", "server", "client"), *peaks, strict=True):
+        figures.show(f"  growth of the {name}", [(large - small) / 1e6], "{:.0f} MB", under=100)
 
 
 def main():
-    outcomes = []
+    figures = Figures()
     for part in fan_out, large_file:
         with (
             tempfile.TemporaryDirectory(dir="/var/tmp") as folder,
             closing(Cluster(Path(folder), f"sqlite:///{folder}/db")) as cluster,
         ):
-            outcomes.append(part(cluster, cluster.serve()))
-    print(f"target: each grows by less than {megabytes(MOST_GROWTH)}")
-    return 0 if max(outcomes[1].values()) < MOST_GROWTH else 1
+            part(figures, cluster, cluster.serve())
+    return figures.exit_status
 
 
 if __name__ == "__main__":

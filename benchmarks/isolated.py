@@ -5,12 +5,13 @@ turns, and every result is checked.
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
+from figures import Figures, by_turns
 from served import serving
 
 from support.containers import Podman
@@ -20,22 +21,14 @@ SCRIPT = "echo $((1 + 2))\n"
 BUBBLEWRAP = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
 
 
-def milliseconds_of(turns, rounds):
-    """By name, those of each round."""
-    times = {name: [] for name in turns}
-    for _ in range(rounds + 2):
-        for name, work in turns.items():
-            began = time.perf_counter()
-            assert int(work()) == 3
-            times[name].append(1000 * (time.perf_counter() - began))
-    return {name: each[2:] for name, each in times.items()}
+def milliseconds_of(work):
+    began = time.perf_counter()
+    assert int(work()) == 3
+    return 1000 * (time.perf_counter() - began)
 
 
-def report(times):
-    for name, each in times.items():
-        low, middle, high = statistics.quantiles(each)
-        print(f"{name:16} {middle:6.1f} ms   (quartiles {low:.1f} to {high:.1f})")
-    return [statistics.median(each) for each in times.values()]
+def timed(rounds, turns):
+    return by_turns(rounds, {name: partial(milliseconds_of, work) for name, work in turns.items()})
 
 
 def main():
@@ -54,14 +47,15 @@ def main():
                 "sandbox": ours("sandboxed"),
                 "bare bubblewrap": lambda: subprocess.check_output([*BUBBLEWRAP, "bash", "-e", script.name]),
             }
-            plain, sandboxed, bare = report(milliseconds_of(turns, 200))
+            sandbox = timed(200, turns)
             run = "run", "--rm", "--network=none", podman.busybox, "sh", "-ec", SCRIPT
             turns = {"container": ours("contained"), "podman run --rm": lambda: podman.run(*run)}
-            contained, podmans = report(milliseconds_of(turns, 40))
-    sandbox, container = (sandboxed - plain) / bare, contained / podmans
-    print(f"a sandbox adds {sandbox:.2f} times bare bubblewrap; target: 1.5 or less")
-    print(f"a container takes {container:.2f} times `podman run`; target: 1.3 or less")
-    return 0 if sandbox <= 1.5 and container <= 1.3 else 1
+            container = timed(40, turns)
+    (figures := Figures()).show_each(sandbox | container, "{:.1f} ms")
+    added = [(sandboxed - plain) / bare for plain, sandboxed, bare in zip(*sandbox.values(), strict=True)]
+    figures.show("  what a sandbox adds / bare bubblewrap", added, "{:.2f}", at_most=1.5)
+    figures.ratio(container, *container, at_most=1.3)
+    return figures.exit_status
 
 
 if __name__ == "__main__":

@@ -6,22 +6,23 @@ timed from its start to its finished record, which includes storing it. Every ma
 
 import base64
 import random
-import statistics
 import sys
 import tempfile
 import time
 from datetime import datetime
+from functools import partial
 
+from figures import Figures, by_turns
 from secrets_in_scope import store_secrets
 from served import serving
 
 from attune.secrets.finder import shared_finder
 from attune.secrets.masking import Masker
 
-TARGET = 50
 SIZE = 30_000_000
 WRITE = 1 << 16
 ROUNDS = 7
+RATE = "{:.0f} MB/s"
 
 
 def outputs(values):
@@ -60,31 +61,24 @@ def served(api, action, path, expected):
     return len(expected) / took.total_seconds() / 1e6
 
 
-def report(label, rates):
-    print(f"{label:38} {statistics.median(rates):4.0f} MB/s   ({min(rates):.0f} to {max(rates):.0f})")
-    return statistics.median(rates)
-
-
 def main():
+    figures = Figures()
     with serving({ref: {"cat.sh": 'cat "$PARAM_PATH"'} for ref in ("without", "with")}) as api:
         values = store_secrets(api, "with")
         (masker := Masker(shared_finder(frozenset(values)))).prepare()
         cases = {kind: pair for kind, *pair in outputs(values)}
-        medians = [
-            report(f"the masker, {kind}", [alone(masker, *pair) for _ in range(ROUNDS)]) for kind, pair in cases.items()
-        ]
+        for kind, pair in cases.items():
+            figures.show(f"the masker, {kind}", [alone(masker, *pair) for _ in range(ROUNDS)], RATE, at_least=50)
         printed, masked = cases["log"]
         with tempfile.NamedTemporaryFile() as file:
             file.write(printed)
             file.flush()
-            turns = [
-                (served(api, "with.cat", file.name, masked), served(api, "without.cat", file.name, printed))
-                for _ in range(ROUNDS)
-            ]
-    report("log, printed to stored, 100 secrets", [turn[0] for turn in turns])
-    report("log, printed to stored, no secrets", [turn[1] for turn in turns])
-    print(f"target: the masker at {TARGET} MB/s or more")
-    return 0 if min(medians) >= TARGET else 1
+            turns = {
+                "log, printed to stored, 100 secrets": partial(served, api, "with.cat", file.name, masked),
+                "log, printed to stored, no secrets": partial(served, api, "without.cat", file.name, printed),
+            }
+            figures.show_each(by_turns(ROUNDS, turns), RATE)
+    return figures.exit_status
 
 
 if __name__ == "__main__":

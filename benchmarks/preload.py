@@ -4,21 +4,13 @@ Ours is timed from `started` to `finished` on its record, and the fresh interpre
 from the HTTP request to the reply is given too.
 """
 
-import statistics
 import subprocess
 import sys
-import time
 
+from figures import Figures, by_turns, seconds_of
 from served import seconds_of_running, serving
 
-TARGET = 20
-ROUNDS, IN_A_ROUND = 15, 10
 ACTION = "import sys\nimport boto3\ndef run():\n    return [boto3.__version__, sys.executable]\n"
-
-
-def timed(work):
-    began = time.perf_counter()
-    return work(), time.perf_counter() - began
 
 
 def main():
@@ -28,24 +20,26 @@ def main():
         def preloaded():
             return api.post("/executions?wait=600", json={"action": "aws.use"}).json()
 
+        def running():
+            record = preloaded()
+            assert record["result"] == [version, python]
+            return 1000 * seconds_of_running([record])
+
         def fresh():
-            return subprocess.check_output([python, "-c", f"{ACTION}print(run()[0])"], text=True).strip()
+            assert subprocess.check_output([python, "-c", f"{ACTION}print(run()[0])"], text=True).strip() == version
 
         version, python = preloaded()["result"]
-        rows = []
-        for _ in range(ROUNDS):
-            ours, theirs = ([timed(work) for _ in range(IN_A_ROUND)] for work in (preloaded, fresh))
-            assert {record["result"][0] for record, _ in ours} == {printed for printed, _ in theirs} == {version}
-            running = statistics.median(seconds_of_running([record]) for record, _ in ours)
-            rows.append((running, *(statistics.median(seconds for _, seconds in each) for each in (ours, theirs))))
-    print(f"boto3 {version} in a fresh interpreter: {statistics.median(row[2] for row in rows) * 1000:.0f} ms")
-    ratios = [[row[2] / row[column] for row in rows] for column in (0, 1)]
-    for column, name in enumerate(["preloaded", "preloaded, with the request"]):
-        each, seconds = ratios[column], statistics.median(row[column] for row in rows)
-        spread = f"{min(each):.1f} to {max(each):.1f}"
-        print(f"{name:28} {seconds * 1000:4.1f} ms   {statistics.median(each):.1f} times as fast ({spread})")
-    print(f"target: {TARGET} times or more, preloaded")
-    return 0 if statistics.median(ratios[0]) >= TARGET else 1
+        turns = {
+            "a fresh interpreter": lambda: 1000 * seconds_of(fresh),
+            "preloaded": running,
+            "preloaded, with the request": lambda: 1000 * seconds_of(running),
+        }
+        times = by_turns(100, turns)
+    print(f"boto3 {version}")
+    (figures := Figures()).show_each(times, "{:.1f} ms")
+    figures.ratio(times, "a fresh interpreter", "preloaded", "{:.1f}", at_least=20)
+    figures.ratio(times, "a fresh interpreter", "preloaded, with the request", "{:.1f}")
+    return figures.exit_status
 
 
 if __name__ == "__main__":
