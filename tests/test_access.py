@@ -145,7 +145,7 @@ def test_the_audit_trail_says_who_changed_what_and_holds_no_value(machine):
 
 
 def test_events_tell_of_what_the_token_may_see_and_stop_with_it(machine):
-    server = machine.serve()
+    server = machine.serve(worker__name="w")
     viewer = server.as_a("viewer", allow=["core.sleep"])
     with viewer.http.stream("GET", "/events") as reply:
         lines = reply.iter_lines()
@@ -158,12 +158,14 @@ def test_events_tell_of_what_the_token_may_see_and_stop_with_it(machine):
         assert next(changes)["status"] == "cancelled"
         with ThreadPoolExecutor() as pool:
             record = server.call("POST", "/executions", {"action": "core.sleep", "parameters": {"seconds": 600}})
-            waiting = pool.submit(viewer.http.get, f"/executions/{record['id']}?wait=100")
-            next(changes)
+            while next(changes)["status"] != "running":
+                pass
+            paths = f"/executions/{record['id']}", "/workers/w"
+            waiting = [pool.submit(viewer.http.get, f"{path}?wait=100") for path in paths]
             server.call("DELETE", "/tokens/1")
             assert list(changes) == []
             server.cancel(record)
-            assert waiting.result().status_code == 401
+            assert [each.result().status_code for each in waiting] == [401, 401]
 
 
 def test_the_client_lists_follows_reruns_and_fans_out(server):

@@ -103,6 +103,17 @@ def test_a_confined_token_and_another_environment_see_only_their_own(server):
         assert each.get(f"/executions/{record['id']}").status_code == 404
 
 
+def test_an_action_that_is_nothing_but_code_is_offered_only_to_those_who_may_give_it(server):
+    def is_offered(action, **terms):
+        text = visitor(server, server.token_for("operator", **terms)).get(f"/actions/{action}").text
+        has_button = ">Run</button>" in text
+        assert has_button != ("amounts to running code" in text)
+        return has_button
+
+    assert is_offered("core.echo") and not is_offered("core.shell")
+    assert is_offered("core.shell", grants=["code"]) and is_offered("core.shell", allow=["core.shell"])
+
+
 def test_whatever_a_record_holds_or_an_address_asks_a_page_comes_back(server):
     admin = visitor(server, server.token)
     odd = server.python("def run(): raise ValueError('a\\0\\ud800\\u202eb')")

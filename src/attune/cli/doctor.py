@@ -159,8 +159,11 @@ def _run_as(settings: Settings, user: Account | None) -> Finding:
             "Set worker.run_as to an unprivileged user." if os.geteuid() == 0 else "worker.run_as takes a root worker."
         )
         return "run_as", "unset", f"An action with no sandbox or image can read all that {local_user()} can. {how}"
-    if readable := user.first_readable(each for each in settings.private_paths if each != str(settings.home.resolve())):
-        return "run_as", "failed", f"{user.name} can read {readable}. Close it: chmod go-rwx {readable}"
+    try:
+        # A worker closes the home by itself.
+        user.require_closed(each for each in settings.private_paths if each != str(settings.home.resolve()))
+    except RefusedError as refusal:
+        return "run_as", "failed", str(refusal)
     return "run_as", "ok", f"actions run as {user.name}"
 
 

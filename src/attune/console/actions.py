@@ -9,7 +9,9 @@ from attune.console.fleet import shown_operation
 from attune.console.pages import ROWS, page, page_router
 from attune.console.visits import Form, Operator, Viewer, posted
 from attune.model.action import Action
-from attune.model.errors import RefusedError
+from attune.model.caller import Caller, Right
+from attune.model.errors import ForbiddenError, RefusedError
+from attune.service.permissions import check_parameters
 from attune.service.submission import REQUEST
 
 router = page_router()
@@ -47,4 +49,16 @@ async def _form(access: Access, action: Action, form: Form, errors: dict[str, st
     is_blanked = any(form[key] for key in form.keys() - typed.keys())
     takes_others = action.parameters.get("additionalProperties") is not False
     values = {"action": action, "fields": fields, "typed": typed, "errors": errors, "takes_others": takes_others}
-    return await page(access, "action", 422 if errors else 200, is_blanked=is_blanked, **values)
+    barred = _why_barred(access.caller, action, fields)
+    return await page(access, "action", 422 if errors else 200, is_blanked=is_blanked, barred=barred, **values)
+
+
+def _why_barred(caller: Caller, action: Action, fields: list[run_form.Field]) -> str | None:
+    """Whatever they might type into the form."""
+    if not caller.has(Right.RUN):
+        return "A viewer can look, and cannot run actions."
+    try:
+        check_parameters(caller, action, {each.name: None for each in fields if each.required}, {})
+    except ForbiddenError as refusal:
+        return str(refusal)
+    return None

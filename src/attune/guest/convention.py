@@ -31,6 +31,7 @@ class Call:
         self.options = options
         """What the pack's reader left for the convention."""
         self.timeout = timeout
+        self.pack, _, self.action = os.environ["ATTUNE_ACTION"].partition(".")
         self.pack_dir = os.environ["ATTUNE_PACK_DIR"]
         self.channel = channel
         """A private folder, which is emptied at the finish."""

@@ -13,7 +13,7 @@ def run(call: Call) -> None:
         PWD=charm,
         CHARM_DIR=charm,
         JUJU_CHARM_DIR=charm,
-        JUJU_ACTION_NAME=os.environ["ATTUNE_ACTION"].partition(".")[2],
+        JUJU_ACTION_NAME=call.action,
         JUJU_ACTION_UUID=os.environ["ATTUNE_EXECUTION_ID"],
     )
     become(command_for(charm + call.script.removeprefix(call.pack_dir)))

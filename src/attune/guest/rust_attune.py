@@ -14,7 +14,7 @@ def run(call: Call) -> object:
     runner, delivery, form = call.options["runner"], call.options["delivery"], call.options["format"]
     os.environ.update(
         ATTUNE_EXEC_ID=os.environ["ATTUNE_EXECUTION_ID"],
-        ATTUNE_PACK_REF=os.environ["ATTUNE_ACTION"].partition(".")[0],
+        ATTUNE_PACK_REF=call.pack,
         ATTUNE_PARAMETER_DELIVERY=delivery,
         ATTUNE_PARAMETER_FORMAT=form,
     )

@@ -27,8 +27,10 @@ class Account(NamedTuple):
         except OSError:
             return False
 
-    def first_readable(self, paths: Iterable[str]) -> str | None:
-        return next((path for path in paths if self.can_run("/bin/sh", "-c", '[ -r "$0" ]', path)), None)
+    def require_closed(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if self.can_run("/bin/sh", "-c", '[ -r "$0" ]', path):
+                raise RefusedError(f"worker.run_as: {self.name} can read {path}. Close it: chmod go-rwx {path}")
 
     def find_python(self) -> str | None:
         """The worker's own may be in root's home, as one from pyenv or uv is."""

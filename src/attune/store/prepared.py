@@ -85,6 +85,7 @@ class Prepared:
             # This writes in the few literals that SQLAlchemy leaves for the last moment.
             sql = compiled.construct_expanded_state(dict.fromkeys(compiled.bind_names.values()) | constants).statement
             names = list(dict.fromkeys(re.findall(r"%\((\w+)\)s", sql)))
-            numbered = sql % {each: f"${number}" for number, each in enumerate(names, 1)} if names else sql
+            numbers = {each: f"${number}" for number, each in enumerate(names, 1)}
+            numbered = sql % numbers if name == "postgresql" else ""
             self._by_dialect[name] = _Form(sql, constants, numbered.encode(), names)
         return self._by_dialect[name]

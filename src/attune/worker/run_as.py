@@ -30,5 +30,4 @@ def prepare(settings: Settings, user: Account) -> None:
     if not user.can_run("/bin/sh", "-c", 'cd "$0"', str(shared)):
         raise RefusedError(f"worker.shared_dir: {user.name} cannot reach {shared}. Choose another place.")
     settings.artifacts_dir.mkdir(0o700, parents=True, exist_ok=True)
-    if readable := user.first_readable(settings.private_paths):
-        raise RefusedError(f"worker.run_as: {user.name} can read {readable}. Close it: chmod go-rwx {readable}")
+    user.require_closed(settings.private_paths)

@@ -43,7 +43,7 @@ def run(call: Call) -> object:
 
     signal.signal(signal.SIGTERM, stop)
     try:
-        reply = _send(call.parameters)
+        reply = _send(call.parameters, call.action)
     except (OSError, ValueError, SyntaxError, TypeError) as error:
         call.keep({"error": str(error), "traceback": ""})
         call.fail(f"The request failed: {error}")
@@ -57,11 +57,11 @@ def run(call: Call) -> object:
     return {"status_code": reply.status_code, "body": body, "parsed": parsed, "headers": dict(reply.headers)}
 
 
-def _send(given: dict[str, Any]) -> requests.Response:
+def _send(given: dict[str, Any], action: str) -> requests.Response:
     headers = requests.structures.CaseInsensitiveDict(
         {name: str(value) for name, value in given.get("headers", {}).items()}
     )
-    headers.update({"User-Agent": "attune", "X-Stanley-Action": os.environ["ATTUNE_ACTION"].partition(".")[2]})
+    headers.update({"User-Agent": "attune", "X-Stanley-Action": action})
     if isinstance(auth := given.get("auth"), str) and "=" in auth:
         headers.update([auth.split("=", 1)])  # type: ignore[list-item]
     body, files = given.get("body"), None

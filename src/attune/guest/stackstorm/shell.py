@@ -124,7 +124,7 @@ def _local_text(call: Call) -> str:
         command = f"exec {shlex.join([*words, *arguments(call)])}"
     else:
         command = given_command(call)
-    home = f"/opt/stackstorm/packs/{os.environ['ATTUNE_ACTION'].partition('.')[0]}"
+    home = f"/opt/stackstorm/packs/{call.pack}"
     cwd = call.parameters.get("cwd")
     if cwd and f"{cwd}/".startswith(f"{home}/"):
         cwd = call.pack_dir + cwd.removeprefix(home)

@@ -17,7 +17,7 @@ def added_variables(call: Call) -> dict[str, str]:
         _NO_API
         | given
         | {
-            "ST2_ACTION_PACK_NAME": os.environ["ATTUNE_ACTION"].partition(".")[0],
+            "ST2_ACTION_PACK_NAME": call.pack,
             "ST2_ACTION_EXECUTION_ID": os.environ["ATTUNE_EXECUTION_ID"],
             "ST2_ACTION_DEBUG": str(bool(call.parameters.get("debug"))),
         }
