@@ -9,10 +9,8 @@ import sys
 from contextlib import ExitStack
 from functools import partial
 
-from figures import Figures, by_turns
-from served import ADD, WORKER, additions, seconds_of_running, serving, submit
-
-from support.servers import Postgres
+from figures import by_turns
+from served import ADD, WORKER, additions, on_each_database, seconds_of_running, serving, submit
 
 DEPTHS = (10_000, 100_000)
 PACK = {
@@ -59,15 +57,5 @@ def compare(figures, new_database):
     figures.ratio(costs, *reversed(costs), at_least=0.8, at_most=1.2)
 
 
-def main():
-    figures = Figures()
-    print("SQLite")
-    compare(figures, lambda: None)
-    print("PostgreSQL")
-    with Postgres() as postgres:
-        compare(figures, postgres.new_database)
-    return figures.exit_status
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(on_each_database(compare))

@@ -11,8 +11,8 @@ from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from figures import Figures, by_turns, seconds_of
-from served import ADD, rate_of_adding, serving
+from figures import by_turns, seconds_of
+from served import ADD, on_each_database, rate_of_adding, serving
 from sqlalchemy import bindparam, insert, select
 
 from attune import config
@@ -21,7 +21,6 @@ from attune.store import submissions, tally
 from attune.store.backend import backend_of
 from attune.store.prepared import Prepared
 from attune.store.tables import execution
-from support.servers import Postgres
 
 SIZES = {"1,000": 1_000, "1,000,000": 1_000_000}
 SPAN = timedelta(days=30)
@@ -127,15 +126,5 @@ def compare(figures, new_database):
     figures.ratio(rates, *reversed(SIZES), at_least=0.9)
 
 
-def main():
-    figures = Figures()
-    print("SQLite")
-    compare(figures, lambda: None)
-    print("PostgreSQL")
-    with Postgres() as postgres:
-        compare(figures, postgres.new_database)
-    return figures.exit_status
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(on_each_database(compare))

@@ -11,6 +11,9 @@ from datetime import datetime
 from pathlib import Path
 
 import httpx2
+from figures import Figures
+
+from support.servers import Postgres
 
 ADD = "def run(x, y):\n    return x + y\n"
 WORKER = "bench"
@@ -91,3 +94,14 @@ def rate_of_adding(api, action, count):
     seconds = time.perf_counter() - began
     checked_sums(api, ids)
     return count / seconds
+
+
+def on_each_database(compare):
+    """Calls it with the figures, and a function that gives a new database for `serving`. Returns the exit status."""
+    figures = Figures()
+    print("SQLite")
+    compare(figures, lambda: None)
+    print("PostgreSQL")
+    with Postgres() as postgres:
+        compare(figures, postgres.new_database)
+    return figures.exit_status

@@ -46,3 +46,16 @@ def test_one_that_nobody_joins_is_let_go(clock):
 def test_none_waits_on_a_worker_with_a_free_slot_or_for_slow_actions(clock):
     assert waits_of(slots=6, running=5, ending=2) == [0, 0]
     assert waits_of(slots=6, running=6, ending=2, before=lambda: setattr(clock, "now", 101)) == [0, 0]
+
+
+def test_one_that_is_cancelled_while_it_waits_holds_up_no_other(clock):
+    async def scene():
+        group = convoy.Convoy(6)
+        list(map(group.join, range(6)))
+        first, second = (asyncio.create_task(group.wait_for_others(number)) for number in (0, 1))
+        await asyncio.sleep(0)
+        first.cancel()
+        await group.wait_for_others(2)
+        return first.cancelled(), second.done()
+
+    assert asyncio.run(scene()) == (True, True)

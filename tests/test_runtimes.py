@@ -1,6 +1,7 @@
 """One contract, which every runtime keeps, a plug-in among them, wherever it runs. Then what is particular to each."""
 
 import functools
+import sqlite3
 from contextlib import ExitStack, closing
 
 import pytest
@@ -9,12 +10,18 @@ from support import processes
 from support.product import Machine, need, until
 
 PLUGINS = """
-    import asyncio
+    import asyncio, os
     from attune.runtimes import CommandRuntime, ExecutionResult, SetupError
 
     class Dash(CommandRuntime):
         name = "dash"
         program = "sh"
+
+    async def crash_when_told():
+        open("waiting", "w").close()
+        while not os.path.exists("go"):
+            await asyncio.sleep(0.01)
+        raise KeyError("bug")
 
     class Bare:
         name = "bare"
@@ -27,6 +34,9 @@ PLUGINS = """
                 await asyncio.Event().wait()
             if context.code == "crash":
                 raise KeyError("bug")
+            if context.code == "crash in a group":
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(crash_when_told())
             return ExecutionResult(exit_code=0, stdout=self.greeting, result=context.parameters)
 
     class Absent(Dash):
@@ -220,6 +230,17 @@ def test_a_plugin_needs_nothing_but_the_protocol(machine):
 def test_a_plugin_that_hangs_or_crashes_still_gets_a_finished_record(plugged):
     assert plugged.run({"a.yaml": "runner_type: bare\ncode: hang"}, timeout=0.1)["status"] == "timeout"
     assert "KeyError('bug')" in plugged.run({"a.yaml": "runner_type: bare\ncode: crash"})["error"]
+
+
+def test_a_plugins_failed_task_group_is_not_taken_for_the_worker_going_down(machine):
+    server = with_plugins(machine).serve()
+    record = server.submit({"a.yaml": "runner_type: bare\ncode: crash in a group"})
+    until((machine.folder / "waiting").exists)
+    with closing(sqlite3.connect(machine.home / "attune.db", isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        machine.write("go", "")
+        until(lambda: "Recording outcomes" in (machine.folder / "server.log").read_text())
+    assert "KeyError('bug')" in server.wait(record)["error"]
 
 
 def test_a_runtime_that_this_machine_lacks_is_refused_here_and_waited_for_on_a_server(machine, plugged):
