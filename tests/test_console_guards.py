@@ -1,5 +1,6 @@
 """Sessions, forgery and rights in the console, over plain HTTP."""
 
+import json
 import re
 from contextlib import closing
 
@@ -112,6 +113,10 @@ def test_an_action_that_is_nothing_but_code_is_offered_only_to_those_who_may_giv
 
     assert is_offered("core.echo") and not is_offered("core.shell")
     assert is_offered("core.shell", grants=["code"]) and is_offered("core.shell", allow=["core.shell"])
+    schema = {"type": "object", "required": ["first"], "properties": {"first": {"default": None}}}
+    has_default = f"runner_type: shell\ncode: 'true'\ncode_parameters: [first]\nparameters: {json.dumps(schema)}"
+    server.machine.cli("pack", "install", server.machine.pack({"act.yaml": has_default}, ref="defaulted"))
+    assert is_offered("defaulted.act")
 
 
 def test_whatever_a_record_holds_or_an_address_asks_a_page_comes_back(server):

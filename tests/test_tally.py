@@ -44,7 +44,7 @@ def test_each_period_has_exactly_its_endings_however_they_have_been_digested(sto
         end(store, clock, ending, ending._replace(environment_id=2))
         past.append((clock.now.timestamp(), ending))
         if chance.random() < 0.5:
-            store.write(digests.coarsen, clock.now.timestamp())
+            store.write(digests.coarsen)
         period, caller = chance.choice(list(PERIODS.values())), chance.choice([store.caller, confined])
         activity, steps = store.run(statistics.overview(caller, period))
         within = [(time, each) for time, each in past if time >= min(steps) and caller.allows(each.action)]
@@ -62,10 +62,24 @@ def test_a_busy_month_leaves_few_rows_to_read(store, clock):
         clock.now += timedelta(hours=1)
         end(store, clock, tally.Ended(1, "a.b", "failed", 5, 1))
         if hour % 100 == 19:
-            store.write(digests.coarsen, clock.now.timestamp())
+            store.write(digests.coarsen)
     assert store.sql("SELECT count(*) FROM tally") == [(4,)]
     hours, quarters_of_days = 24, 28
     assert store.sql("SELECT count(*) FROM digest") == [(hours + quarters_of_days + 1,)]
+
+
+def test_a_large_tally_is_digested_a_few_slots_at_a_time(store, clock, monkeypatch):
+    monkeypatch.setattr(digests, "_MOST_ROWS", 3)
+    endings = [tally.Ended(where, f"a.{number}", "failed", 5, None) for where in (1, 2) for number in range(2)]
+    for _ in range(4):
+        end(store, clock, *endings)
+        clock.now += timedelta(hours=2)
+    end(store, clock, *endings)
+    left = []
+    while store.write(digests.coarsen):
+        left += store.sql("SELECT count(*) FROM tally")[0]
+        check(store.run(Statistics(store.database).totals(None))["default"], endings[:2] * 5)
+    assert left == [16, 12, 8, 4]
 
 
 def test_the_sums_of_slots_that_are_over_are_kept_and_each_ending_counts_once(store, clock):

@@ -57,8 +57,10 @@ def _why_barred(caller: Caller, action: Action, fields: list[run_form.Field]) ->
     """Whatever they might type into the form."""
     if not caller.has(Right.RUN):
         return "A viewer can look, and cannot run actions."
+    schemas = action.parameters.get("properties", {})
+    needed = [each.name for each in fields if each.required and "default" not in schemas[each.name]]
     try:
-        check_parameters(caller, action, {each.name: None for each in fields if each.required}, {})
+        check_parameters(caller, action, dict.fromkeys(needed), {})
     except ForbiddenError as refusal:
         return str(refusal)
     return None

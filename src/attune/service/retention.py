@@ -35,7 +35,6 @@ class Retention:
         until, records, stripped = time.monotonic() + seconds, 0, set[int]()
 
         environments = await asyncio.to_thread(shelf.prune, self._settings)
-        await self._database.write(digests.coarsen, time.time())
 
         def done(more: bool) -> dict[str, Any]:
             return {
@@ -45,6 +44,9 @@ class Retention:
                 "more": more,
             }
 
+        while await self._database.write(digests.coarsen):
+            if time.monotonic() > until:
+                return done(more=True)
         async for rows, note in self._due():
             for batch in await self._database.read(_in_light_batches, rows):
                 uuids = {row.id: row.uuid for row in batch}

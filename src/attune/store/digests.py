@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 
 from sqlalchemy import Connection, delete, insert, select
 
@@ -11,21 +12,28 @@ from attune.model import jsontext
 from attune.store import tally
 from attune.store.tables import digest
 from attune.store.tally import NEVER_RAN, RAN, WAITED, Count, Scope, Stretch
-from attune.store.transaction import alone_with
+from attune.store.transaction import alone_with, moment
 
 HOUR = 3600
 # Each is a little more than the overview's period that needs such steps.
 _KEPT_IN_THE_TALLY = HOUR + 900
 _STEP_UP_TO_AGE = {HOUR: 25 * HOUR, 6 * HOUR: 8 * 24 * HOUR}
+# What one write may move, so that running work is never held up for long.
+_MOST_ROWS = 20_000
 
 d = digest.c
 
 
-def coarsen(connection: Connection, now: float) -> None:
-    """Moves older counts out of the tally, and joins those that have aged. The oldest share slot 0, for the totals."""
+def coarsen(connection: Connection) -> bool:
+    """Moves older counts out of the tally, and joins those that have aged. The oldest share slot 0, for the totals.
+
+    Says whether the tally may have more to move.
+    """
     alone_with(connection, "tally")
+    now = datetime.fromisoformat(moment(connection)).timestamp()
+    moved, is_cut_short = tally.take_before(connection, int(now) - _KEPT_IN_THE_TALLY, _MOST_ROWS)
     due = defaultdict[tuple[int, int], list[Count]](list)
-    for where, slot, counts in tally.take_before(connection, int(now) - _KEPT_IN_THE_TALLY):
+    for where, slot, counts in moved:
         due[where, _coarser(slot, now)] += counts
     places = connection.execute(select(d.environment_id, d.slot)).all()
     aged = {(where, slot) for where, slot in places if _coarser(slot, now) != slot}
@@ -37,6 +45,7 @@ def coarsen(connection: Connection, now: float) -> None:
         detail = tally.merged(counts)
         texts = {"brief": jsontext.dump(tally.merged(_in_brief(detail))), "detail": jsontext.dump(detail)}
         connection.execute(insert(digest), {"environment_id": where, "slot": slot, **texts})
+    return is_cut_short
 
 
 def stretches(connection: Connection, scope: Scope) -> Iterator[Stretch]:

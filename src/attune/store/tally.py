@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Connection, cast, delete, func, select, text
+from sqlalchemy import BigInteger, Connection, cast, delete, func, select, text, tuple_
 
 from attune.model.histogram import bucket_of
 from attune.store.prepared import Prepared
@@ -79,9 +79,13 @@ def stretches(connection: Connection, scope: Scope, before: int | None = None) -
     return _by_stretch(connection.execute(query).all())
 
 
-def take_before(connection: Connection, slot: int) -> list[Stretch]:
+def take_before(connection: Connection, slot: int, rows: int) -> tuple[list[Stretch], bool]:
+    """Whole slots, up to the one that passes that many rows. And whether it stopped there."""
+    place = t.environment_id, t.slot
+    last = connection.execute(select(*place).where(t.slot < slot).order_by(*place).offset(rows).limit(1)).first()
     taken = delete(tally).where(t.slot < slot).returning(*(t[name] for name in _KEY + _SUMMED))
-    return _by_stretch(connection.execute(taken))
+    taken = taken if last is None else taken.where(tuple_(*place) <= tuple(last))
+    return _by_stretch(connection.execute(taken)), last is not None
 
 
 def unfinished(connection: Connection, scope: Scope) -> Sequence[Any]:
