@@ -1,6 +1,6 @@
 """What 100 secrets in scope cost a Python action that adds two numbers.
 
-One server runs the same action from two packs, of which one has the secrets. They take turns.
+One server runs the same action from two packs, of which one has the secrets. They take turns, and swap who goes first.
 """
 
 import base64
@@ -32,7 +32,8 @@ def main():
         for ref, expected in ("without", 0), ("with", 100):
             assert api.post("/executions?wait=60", json={"action": f"{ref}.count"}).json()["result"] == expected
         turns = {f"{ref} secrets": partial(rate_of_adding, api, f"{ref}.add", 600) for ref in ("without", "with")}
-        rates = by_turns(20, turns)
+        first, swapped = by_turns(10, turns), by_turns(10, dict(reversed(turns.items())))
+    rates = {name: first[name] + swapped[name] for name in turns}
     (figures := Figures()).show_each(rates, "{:.0f}/s")
     costs = [1 - with_them / without for without, with_them in zip(*rates.values(), strict=True)]
     figures.show("  their cost", costs, "{:.1%}", under=0.15)
