@@ -8,10 +8,9 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 
-from figures import Figures, by_turns
+from figures import Figures, by_turns, seconds_of
 from served import serving
 
 from support.containers import Podman
@@ -22,9 +21,10 @@ BUBBLEWRAP = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc"
 
 
 def milliseconds_of(work):
-    began = time.perf_counter()
-    assert int(work()) == 3
-    return 1000 * (time.perf_counter() - began)
+    def checked():
+        assert int(work()) == 3
+
+    return 1000 * seconds_of(checked)
 
 
 def timed(rounds, turns):

@@ -27,7 +27,7 @@ def server(tmp_path_factory):
         running = machine.serve(artifacts__encrypt=True)
         yield running
         running.stop()
-        assert "Traceback" not in (machine.folder / "server.log").read_text()
+        assert "Traceback" not in machine.log
 
 
 @pytest.mark.parametrize("encrypt", [True, False])

@@ -239,7 +239,7 @@ def test_a_plugins_failed_task_group_is_not_taken_for_the_worker_going_down(mach
     with closing(sqlite3.connect(machine.home / "attune.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         machine.write("go", "")
-        until(lambda: "Recording outcomes" in (machine.folder / "server.log").read_text())
+        until(lambda: "Recording outcomes" in machine.log)
     assert "KeyError('bug')" in server.wait(record)["error"]
 
 

@@ -26,7 +26,7 @@ def test_it_listens_on_loopback_and_wants_a_private_token_from_its_first_start(m
     assert server.url.startswith("http://127.0.0.1:")
     assert stat.S_IMODE((machine.home / "admin.token").stat().st_mode) == 0o600
     assert httpx2.get(f"{server.url}/api/v1/executions", trust_env=False).status_code == 401
-    assert server.token not in (machine.folder / "server.log").read_text()
+    assert server.token not in machine.log
     server.stop()
     assert machine.serve().token == server.token
 
@@ -164,7 +164,7 @@ def test_an_outcome_outlasts_a_locked_database_and_its_worker_is_not_blamed(mach
     with closing(sqlite3.connect(machine.home / "attune.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         machine.write("go", "")
-        until(lambda: "is locked" in (machine.folder / "server.log").read_text())
+        until(lambda: "is locked" in machine.log)
         assert server.get(record)["status"] == "running"
     assert server.wait(record)["status"] == "succeeded" and server.file(record) == b"waiting\nok\n"
 
@@ -173,7 +173,7 @@ def test_it_outlasts_running_out_of_descriptors(machine):
     server = machine.serve()
     limits = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
     resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
-    until(lambda: "Too many open files" in (machine.folder / "server.log").read_text())
+    until(lambda: "Too many open files" in machine.log)
     resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, limits)
     assert server.shell("true")["status"] == "succeeded"
 

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -14,7 +13,7 @@ from attune.model.placement import Incarnation
 from attune.store import environments, tally, workers
 from attune.store.database import Database
 from attune.store.summaries import Summaries, Summary
-from attune.store.transaction import moment
+from attune.store.transaction import database_time, moment
 
 _MOST_FAILING = 8
 
@@ -58,7 +57,7 @@ class Statistics:
         """With the endings by status, for each step by the second at which it starts."""
 
         def read(connection: Connection) -> tuple[Activity, dict[int, Counter[str]]]:
-            last = int(datetime.fromisoformat(moment(connection)).timestamp()) // period.seconds
+            last = int(database_time(connection).timestamp()) // period.seconds
             steps = {step * period.seconds: Counter[str]() for step in range(last - period.steps + 1, last + 1)}
             scope = tally.Scope(caller.environment.id, min(steps), caller.allowed)
             activity = _activity(connection, self._summaries, scope)[caller.environment.id]

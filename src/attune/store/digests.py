@@ -4,7 +4,6 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 
 from sqlalchemy import Connection, delete, insert, select
 
@@ -12,7 +11,7 @@ from attune.model import jsontext
 from attune.store import tally
 from attune.store.tables import digest
 from attune.store.tally import NEVER_RAN, RAN, WAITED, Count, Scope, Stretch
-from attune.store.transaction import alone_with, moment
+from attune.store.transaction import alone_with, database_time
 
 HOUR = 3600
 # Each is a little more than the overview's period that needs such steps.
@@ -30,17 +29,17 @@ def coarsen(connection: Connection) -> bool:
     Says whether the tally may have more to move.
     """
     alone_with(connection, "tally")
-    now = datetime.fromisoformat(moment(connection)).timestamp()
+    now = database_time(connection).timestamp()
     moved, is_cut_short = tally.take_before(connection, int(now) - _KEPT_IN_THE_TALLY, _MOST_ROWS)
     due = defaultdict[tuple[int, int], list[Count]](list)
     for where, slot, counts in moved:
         due[where, _coarser(slot, now)] += counts
-    places = connection.execute(select(d.environment_id, d.slot)).all()
+    places = {(where, slot) for where, slot in connection.execute(select(d.environment_id, d.slot))}
     aged = {(where, slot) for where, slot in places if _coarser(slot, now) != slot}
-    targets = due.keys() | {(where, _coarser(slot, now)) for where, slot in aged}
-    for where, slot in aged | (targets & set(map(tuple, places))):
-        taken = delete(digest).where(d.environment_id == where, d.slot == slot).returning(d.detail)
-        due[where, _coarser(slot, now)] += json.loads(connection.execute(taken).scalar_one())
+    for where, slot in aged:
+        due[where, _coarser(slot, now)] += _take(connection, where, slot)
+    for place in due.keys() & (places - aged):
+        due[place] += _take(connection, *place)
     for (where, slot), counts in due.items():
         detail = tally.merged(counts)
         texts = {"brief": jsontext.dump(tally.merged(_in_brief(detail))), "detail": jsontext.dump(detail)}
@@ -56,6 +55,12 @@ def stretches(connection: Connection, scope: Scope) -> Iterator[Stretch]:
     for where, slot, text in connection.execute(query).all():
         counts = json.loads(text)
         yield Stretch(where, slot, [each for each in counts if is_allowed(each[0])] if is_allowed else counts)
+
+
+def _take(connection: Connection, where: int, slot: int) -> list[Count]:
+    taken = delete(digest).where(d.environment_id == where, d.slot == slot).returning(d.detail)
+    counts: list[Count] = json.loads(connection.execute(taken).scalar_one())
+    return counts
 
 
 def _coarser(slot: int, now: float) -> int:

@@ -14,7 +14,7 @@ from attune.model import jsontext
 from attune.model.placement import Demand, LimitsInUse, demand_from, demand_prefix
 from attune.store.prepared import Prepared, among
 from attune.store.tables import execution, incarnation
-from attune.store.transaction import is_postgres, moment, write_of
+from attune.store.transaction import database_time, is_postgres, moment, write_of
 
 c = execution.c
 # By the status, since to mention the lane would tempt a planner to walk that index.
@@ -144,7 +144,7 @@ _NEXT_TIMES = Prepared(text(f"SELECT {_earliest('not_before')}, {_earliest('star
 
 def seconds_to_next_timer(connection: Connection) -> float:
     """Below zero if one is due."""
-    now = datetime.fromisoformat(moment(connection))
+    now = database_time(connection)
     times = [datetime.fromisoformat(each) for each in _NEXT_TIMES.rows(connection)[0] if each]
     return min(((each - now).total_seconds() for each in times), default=float("inf"))
 

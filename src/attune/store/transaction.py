@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
@@ -29,9 +29,14 @@ def write_of(connection: Connection) -> Write:
     return write
 
 
+def database_time(connection: Connection, plus_seconds: float = 0) -> datetime:
+    """So that machines whose own clocks differ agree on the order of things."""
+    return now() + timedelta(seconds=connection.info.get("clock_offset", 0) + plus_seconds)
+
+
 def moment(connection: Connection, plus_seconds: float = 0) -> str:
-    """By the database's clock, so that machines whose own clocks differ agree on the order of things."""
-    return timestamp(now() + timedelta(seconds=connection.info.get("clock_offset", 0) + plus_seconds))
+    """The database's time, as it is stored."""
+    return timestamp(database_time(connection, plus_seconds))
 
 
 def is_postgres(connection: Connection) -> bool:
