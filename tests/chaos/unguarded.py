@@ -1,6 +1,7 @@
 """Runs `attune` with guards taken out, to show that the checker notices: unguarded.py GUARD,... attune ARGUMENT..."""
 
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from unittest.mock import ANY
 
@@ -19,14 +20,16 @@ def start():
         return rows
 
     starts.start_assigned = start_assigned
-    from attune.worker.execution.workflow_executor import WorkflowExecutor
     from attune.worker.worker import Worker
 
-    # Two runs of one record would otherwise trip over each other's entry.
     execute = Worker._execute
-    Worker._execute = lambda worker, number, executor: (
-        execute(worker, number, executor) if isinstance(executor, WorkflowExecutor) else executor.execute()
-    )
+
+    async def execute_twice(worker, number, executor):
+        # Two runs of one record share an entry, which the first to end removes.
+        with suppress(KeyError):
+            await execute(worker, number, executor)
+
+    Worker._execute = execute_twice
 
 
 def steps():
@@ -50,9 +53,9 @@ def steps():
 
 def limit():
     """The scheduler does not count against a concurrency limit."""
-    from attune.server.engine.queue.placement import PlacementPass
+    from attune.model.workers.placement import LimitsInUse
 
-    PlacementPass._within_limit = lambda _, __, suited: suited
+    LimitsInUse.add = lambda *_: None
 
 
 def events():

@@ -34,8 +34,11 @@ PACK = {
             return [me]
     """,
 }
-_MIX = {"plain": 20, "forked": 57, "messy": 8, "limited": 5, "retried": 10}
+_MIX = {"plain": 20, "forked": 60, "messy": 8, "limited": 2, "retried": 10}
 _BATCH_SIZES = (1, 10, 25, 50)
+# Scattered among the others, the limited ones would seldom be enough to pass their limit. So they also come in bursts.
+_BURST_SIZE = 4 * LIMIT
+_BATCHES_PER_BURST = 10
 _CANCELLED = 0.01
 _IMPATIENT = 0.01
 _URGENT = 0.05
@@ -85,9 +88,10 @@ def _endless(chance, folder, workflow_spacing):
     for turn in itertools.count():
         if turn % 2:
             yield Delivery(str(turn), items=chance.randint(1, 2), times=chance.randint(1, 2))
+        is_burst = turn % _BATCHES_PER_BURST == 0
+        mix, size = ({"limited": 1}, _BURST_SIZE) if is_burst else (_MIX, chance.choice(_BATCH_SIZES))
         requests = [
-            _request(chance, number, folder, workflow_spacing)
-            for number in itertools.islice(numbers, chance.choice(_BATCH_SIZES))
+            _request(chance, mix, number, folder, workflow_spacing) for number in itertools.islice(numbers, size)
         ]
         actions = [index for index, each in enumerate(requests) if each["action"] != workflows.ACTION]
         cancelled = [index for index in actions if chance.random() < _CANCELLED]
@@ -97,10 +101,10 @@ def _endless(chance, folder, workflow_spacing):
         yield Batch(chance.choice(USERS), requests, cancelled)
 
 
-def _request(chance, number, folder, workflow_spacing):
+def _request(chance, mix, number, folder, workflow_spacing):
     if number % workflow_spacing == 0:
         return workflows.request(number // workflow_spacing, folder) | {"idempotency_key": str(number)}
-    (action,) = chance.choices(list(_MIX), _MIX.values())
+    (action,) = chance.choices(list(mix), mix.values())
     # Only `LIMIT` of the limited ones run at a time, so they have to be short to keep up with the others.
     seconds = chance.uniform(0.01, 0.05 if action == "limited" else 0.2)
     return {
