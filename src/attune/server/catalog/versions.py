@@ -1,5 +1,8 @@
 """Looks up and stores pack versions, with caches. Nothing here checks rights: the catalog's verbs do that."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 
 from attune.common.background import threads
@@ -15,6 +18,19 @@ from attune.server.db.database import Database
 from attune.server.db.transaction import ReadTx, WriteTx
 
 _CACHE_SIZE = 1024
+
+
+_remembered_digests = ContextVar[dict[tuple[int, str], str] | None]("remembered_digests", default=None)
+
+
+@contextmanager
+def remembering_installed_versions() -> Iterator[None]:
+    """Lets this task ask the database only once for each pack's installed version, during a short batch of work."""
+    token = _remembered_digests.set({})
+    try:
+        yield
+    finally:
+        _remembered_digests.reset(token)
 
 
 class PackVersions:
@@ -33,9 +49,15 @@ class PackVersions:
 
     async def installed_digest(self, environment_id: int, ref: str) -> str | None:
         """Returns the digest of a pack's installed version. The built-in pack is stored when it is first asked for."""
-        if digest := await self._database.read_one_statement(store.installed_digest, environment_id, ref):
-            return digest
-        return await self.built_in_digest(environment_id) if ref == CORE else None
+        remembered = _remembered_digests.get()
+        if remembered and (environment_id, ref) in remembered:
+            return remembered[environment_id, ref]
+        digest = await self._database.read_one_statement(store.installed_digest, environment_id, ref)
+        if digest is None and ref == CORE:
+            digest = await self.built_in_digest(environment_id)
+        if digest and remembered is not None:
+            remembered[environment_id, ref] = digest
+        return digest
 
     async def built_in_digest(self, environment_id: int) -> str:
         """Returns the digest of the built-in pack, whether or not another has taken its place."""

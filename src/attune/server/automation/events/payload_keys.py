@@ -5,7 +5,9 @@ change of the main key a new shared key is made, so an earlier main key opens no
 """
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, insert, select
@@ -55,11 +57,16 @@ def shared_key_for_writing(tx: WriteTx, key_manager: KeyManager) -> SharedKey:
     return SharedKey(tx.execute(insert(shared_event_key).returning(c.id), row).scalar_one(), Keyring(key))
 
 
-def decrypt(tx: ReadTx, key_manager: KeyManager, data_key: EncryptedDataKey) -> bytes:
+def decrypt(data_key: EncryptedDataKey, shared_key_of: Callable[[int], bytes]) -> bytes:
     """Returns a payload's key. Raises `CorruptDataError` if the main key that protected it is lost."""
-    return Keyring(shared_key(tx, key_manager, data_key.shared_key_id)).decrypt(data_key.ciphertext, _SUBJECT)
+    return Keyring(shared_key_of(data_key.shared_key_id)).decrypt(data_key.ciphertext, _SUBJECT)
 
 
-def shared_key(tx: ReadTx, key_manager: KeyManager, key_id: int) -> bytes:
+def shared_keys(tx: ReadTx, key_manager: KeyManager) -> Callable[[int], bytes]:
+    """Returns a function that gives the shared key with an ID, and reads each only once."""
+    return cache(partial(_shared_key, tx, key_manager))
+
+
+def _shared_key(tx: ReadTx, key_manager: KeyManager, key_id: int) -> bytes:
     ((ciphertext,),) = _VALUE.rows(tx, id=key_id)
     return key_manager.keyring(tx).decrypt(ciphertext, _SUBJECT)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from hashlib import sha256
 
@@ -13,16 +13,40 @@ from attune.server.automation.events import store as event_store
 from attune.server.automation.events.types import OutcomeRow
 from attune.server.automation.matching import store
 from attune.server.automation.matching.decider import error_outcome
+from attune.server.automation.matching.store import UnfinishedRun
 from attune.server.automation.matching.types import DISABLED, Decision, NoRun, PlannedRun
 from attune.server.automation.notifiers.messages.causes import Causes
 from attune.server.automation.rules import store as rule_store
-from attune.server.automation.rules.types import LastOutcome, RuleState
+from attune.server.automation.rules.types import LastOutcome, RuleRow, RuleState
 from attune.server.db.transaction import WriteTx
 from attune.server.engine.submit.service import Executions
 from attune.server.engine.submit.types import NewExecution
 from attune.server.keys.service import KeyManager
 from attune.server.operations import store as operation_store
 from attune.server.operations.service import Operations
+
+
+@dataclass
+class _Found:
+    """What one transaction has found to keep rules from starting. It asks once, since the rules are locked."""
+
+    unfinished_runs: dict[int, UnfinishedRun] = field(default_factory=dict)
+    """By the rule's ID."""
+    last_starts: dict[tuple[int, str], str] = field(default_factory=dict)
+    """By the rule's ID and the key of its throttle."""
+
+    def unfinished_run(self, tx: WriteTx, rule: RuleRow) -> UnfinishedRun | None:
+        run = self.unfinished_runs.get(rule.id) or store.oldest_unfinished(tx, rule.environment_id, rule.name)
+        if run:
+            self.unfinished_runs[rule.id] = run
+        return run
+
+    def why_throttled(self, tx: WriteTx, rule_id: int, throttle: Throttle, key: str) -> str | None:
+        last_start = self.last_starts.pop((rule_id, key), None) or store.last_start(tx, rule_id, key)
+        reason = _why_throttled(tx, throttle, last_start)
+        if last_start and reason:
+            self.last_starts[rule_id, key] = last_start
+        return reason
 
 
 class Firing:
@@ -39,17 +63,18 @@ class Firing:
         # Executions that nothing can refuse or has to wait for share one insert. Each has the index of its outcome.
         deferred: dict[int, NewExecution] = {}
         last_of_each_rule: dict[int, slice] = {}
-        causes = Causes(tx)
+        causes, found = Causes(tx), _Found()
         for event_id, decision in decisions:
             first_index = len(outcomes)
-            for number, item in enumerate(self._items_that_still_hold(tx, decision, states[decision.rule.id])):
+            items = self._items_that_still_hold(tx, decision, states[decision.rule.id], found)
+            for number, item in enumerate(items):
                 outcome = OutcomeRow(event_id, decision.rule.name, number, "started")
                 if isinstance(item, NoRun):
                     outcome = outcome._replace(verdict=item.verdict, reason=item.reason)
                 elif _is_plain(decision, item):
                     deferred[len(outcomes)] = _for_event(item.execution, event_id)
                 else:
-                    outcome = self._start_unless_throttled(tx, decision, item, outcome)
+                    outcome = self._start_unless_throttled(tx, decision, item, outcome, found)
                 outcomes.append(outcome)
             causes.outcomes(decision, outcomes[first_index:])
             last_of_each_rule[decision.rule.id] = slice(first_index, len(outcomes))
@@ -60,21 +85,23 @@ class Firing:
         for rule_id, of_last_event in last_of_each_rule.items():
             rule_store.set_last_outcome(tx, rule_id, _summary(outcomes[of_last_event], tx.now()))
 
-    def _items_that_still_hold(self, tx: WriteTx, decision: Decision, state: RuleState) -> list[PlannedRun | NoRun]:
+    def _items_that_still_hold(
+        self, tx: WriteTx, decision: Decision, state: RuleState, found: _Found
+    ) -> list[PlannedRun | NoRun]:
         """Returns a decision's items, with each run replaced if the whole event is to start nothing."""
         if not state.enabled and not decision.is_forced:
             return [DISABLED]
         if all(isinstance(item, NoRun) for item in decision.items):
             return decision.items
-        obstacle = _end_of_chain(tx, decision) or _earlier_run(tx, decision)
+        obstacle = _end_of_chain(tx, decision) or _earlier_run(tx, decision.rule, found)
         return [item if isinstance(item, NoRun) else obstacle or item for item in decision.items]
 
     def _start_unless_throttled(
-        self, tx: WriteTx, decision: Decision, run: PlannedRun, outcome: OutcomeRow
+        self, tx: WriteTx, decision: Decision, run: PlannedRun, outcome: OutcomeRow, found: _Found
     ) -> OutcomeRow:
         rule_id, throttle = decision.rule.id, decision.rule.outline.throttle
         key = _throttle_key(throttle, run.execution) if throttle else ""
-        if throttle and (reason := _why_throttled(tx, throttle, store.last_start(tx, rule_id, key))):
+        if throttle and (reason := found.why_throttled(tx, rule_id, throttle, key)):
             return outcome._replace(verdict="throttled", reason=reason)
         try:
             outcome = self._start(tx, decision, run, outcome)
@@ -132,9 +159,8 @@ def _end_of_chain(tx: WriteTx, decision: Decision) -> NoRun | None:
     )
 
 
-def _earlier_run(tx: WriteTx, decision: Decision) -> NoRun | None:
-    row = decision.rule
-    blocker = store.oldest_unfinished(tx, row.environment_id, row.name) if row.outline.overlap == "skip" else None
+def _earlier_run(tx: WriteTx, rule: RuleRow, found: _Found) -> NoRun | None:
+    blocker = found.unfinished_run(tx, rule) if rule.outline.overlap == "skip" else None
     if blocker is None:
         return None
     return NoRun("skipped", f"Its last run, execution {blocker.id}, has not finished, and it says `overlap: skip`.")

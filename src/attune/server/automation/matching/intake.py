@@ -20,6 +20,7 @@ from attune.model.limits import MIB
 from attune.server.automation.events import payload_keys, payloads, pending
 from attune.server.automation.events import store as event_store
 from attune.server.automation.events.pending import PendingMatch
+from attune.server.automation.events.store import NewEvent
 from attune.server.automation.events.types import Accepted, Event, OutcomeRow
 from attune.server.automation.matching.decider import Decider
 from attune.server.automation.matching.firing import Firing
@@ -111,14 +112,16 @@ class Intake:
         listeners_of = cache(partial(rule_store.lock_listeners, tx))
         causes = Causes(tx)
 
-        accepted = []
+        stored = [
+            NewEvent(event, payload.data, shared_key.encrypt(payload.key) if shared_key and payload.key else None)
+            for event, payload, *_ in events
+        ]
+        accepted = event_store.add_all(tx, stored)
+
         matches: list[PendingMatch] = []
         unheard: list[OutcomeRow] = []
         decisions: list[tuple[int, Decision]] = []
-        for event, payload, addressee, decision in events:
-            data_key = shared_key.encrypt(payload.key) if shared_key and payload.key else None
-            event_id, is_new, _ = result = event_store.add(tx, event, payload.data, data_key)
-            accepted.append(result)
+        for (event, _, addressee, decision), (event_id, is_new, _) in zip(events, accepted, strict=True):
             if not is_new:
                 continue
             causes.event(event, event_id)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from attune.server.automation.matching.types import Decision, NoRun
 from attune.server.automation.rules import store as rule_store
 from attune.server.automation.rules.types import LoadedRule
 from attune.server.automation.stackstorm.backstops import Ordinary, ordinary_rules_on
+from attune.server.catalog.versions import remembering_installed_versions
 from attune.server.db import topics
 from attune.server.db.database import Database
 from attune.server.db.transaction import ReadTx, WriteTx
@@ -126,7 +128,8 @@ class Matcher:
                 return []
             await self._add_small_records(batch)
             reading_seconds = time.monotonic() - began
-        return await self._decide(batch, max(_BATCH_SECONDS, _DECIDING_PER_READING * reading_seconds))
+        with remembering_installed_versions():
+            return await self._decide(batch, max(_BATCH_SECONDS, _DECIDING_PER_READING * reading_seconds))
 
     async def _add_small_records(self, batch: _Batch) -> None:
         """Gives the endings of a batch their payloads in one read. The decider reads each large record by itself."""
@@ -136,7 +139,10 @@ class Matcher:
             if isinstance(event, Event) and event.payload is None
         }
         if len(endings) > 1:
-            batch.events.update(await self._decider.with_records(batch.rule.row, endings, _BATCH_BYTES // _BATCH_COUNT))
+            largest = _BATCH_BYTES // _BATCH_COUNT
+            # A record whose JSON is damaged must not hold up the rule. Read by itself, it fails only its own event.
+            with suppress(ValueError):
+                batch.events.update(await self._decider.with_records(batch.rule.row, endings, largest))
 
     def _read_batch(self, tx: ReadTx, rule_id: int, may_be_large: bool) -> _Batch | None:
         rows, size = pending.next_events(tx, rule_id, _BATCH_COUNT, _BATCH_BYTES)
@@ -149,6 +155,7 @@ class Matcher:
         part = rule_row.outline.stackstorm
         is_backstop = part and part.is_backstop
         ordinary = ordinary_rules_on(tx, rule_row, [row.id for row in rows]) if is_backstop else {}
+        readable = event_store.with_small_payloads(tx, self._key_manager, rows, size)
         for row in rows:
             if ordinary.get(row.id) is Ordinary.PENDING:
                 self._is_backstop_waiting = True
@@ -157,7 +164,7 @@ class Matcher:
                 events[row.id] = _NO_BACKSTOP_NEEDED
                 continue
             try:
-                events[row.id] = event_store.with_payload(tx, self._key_manager, row)
+                events[row.id] = readable.get(row.id) or event_store.with_payload(tx, self._key_manager, row)
             except CorruptDataError as error:
                 events[row.id] = error_outcome(error)
         (rule,) = rule_store.load(tx, self._key_manager, [rule_row])

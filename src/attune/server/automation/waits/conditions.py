@@ -5,6 +5,7 @@ weak secret. That is a shared key of the event log, which outlasts a rotation of
 """
 
 import hmac
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, Self
 
@@ -13,7 +14,7 @@ from attune.common.errors import CorruptDataError, RefusedError
 from attune.common.formats import jsontext
 from attune.model.rules import event_fields
 from attune.server.automation.events import payload_keys
-from attune.server.db.transaction import ReadTx, WriteTx
+from attune.server.db.transaction import WriteTx
 from attune.server.keys.service import KeyManager
 
 # A shape is a key of an index, and PostgreSQL takes no key that is much longer.
@@ -46,28 +47,27 @@ def of_where(tx: WriteTx, key_manager: KeyManager, where: object) -> Condition:
     if len(jsontext.dump(names)) > _LONGEST_NAMES:
         raise RefusedError(f"The names in `where` are past {_LONGEST_NAMES:,} characters in all.")
     key_id = payload_keys.shared_key_for_writing(tx, key_manager).id if key_manager.can_encrypt else None
-    values_hash = _hash(_key(tx, key_manager, key_id), event_fields.comparable([where[name] for name in names]))
+    key = _key(payload_keys.shared_keys(tx, key_manager), key_id)
+    values_hash = _hash(key, event_fields.comparable([where[name] for name in names]))
     return Condition(jsontext.dump(Shape(key_id, names)), values_hash)
 
 
-def met_by(tx: ReadTx, key_manager: KeyManager, payload: str, shapes: list[str]) -> list[Condition]:
+def met_by(payload: str, shapes: list[str], shared_key_of: Callable[[int], bytes]) -> list[Condition]:
     """Returns the one condition of each shape that a payload's JSON meets, as far as it has the fields."""
     names_by_shape = [Shape.from_stored(text).names for text in shapes]
     values_by_shape = large_values.apply_blocking(event_fields.comparable_values_in, payload, names_by_shape)
     conditions = []
-    keys: dict[int | None, bytes] = {}
     for text, values in zip(shapes, values_by_shape, strict=True):
         key_id = Shape.from_stored(text).shared_key_id
         # If the main key is lost, so are the histories of these waits.
         with suppress(CorruptDataError):
             if values is not None:
-                keys[key_id] = keys.get(key_id) or _key(tx, key_manager, key_id)
-                conditions.append(Condition(text, _hash(keys[key_id], values)))
+                conditions.append(Condition(text, _hash(_key(shared_key_of, key_id), values)))
     return conditions
 
 
-def _key(tx: ReadTx, key_manager: KeyManager, shared_key_id: int | None) -> bytes:
-    shared_key = b"" if shared_key_id is None else payload_keys.shared_key(tx, key_manager, shared_key_id)
+def _key(shared_key_of: Callable[[int], bytes], shared_key_id: int | None) -> bytes:
+    shared_key = b"" if shared_key_id is None else shared_key_of(shared_key_id)
     return hmac.digest(shared_key, b"the conditions of waits", "sha256")
 
 

@@ -5,40 +5,30 @@ An event and a wait can come in either order, so each looks for the other once i
 decrypted, compared and sealed on a reader's thread. The writer only ends the wait, which only one transaction can do.
 """
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from fnmatch import fnmatchcase
+from functools import cache, partial
 from typing import NamedTuple
 
 from attune.common.background.loops import Loop
-from attune.common.errors import (
-    CorruptDataError,
-    NotFoundError,
-    RefusedError,
-    UnreachableError,
-    WrongKeyError,
-    did_you_mean,
-    shorten,
-)
-from attune.common.formats import raw_json
+from attune.common.errors import RefusedError, UnreachableError, WrongKeyError, did_you_mean, shorten
 from attune.common.lru import LruCache
 from attune.model.limits import MIB
 from attune.model.rules import event_types
-from attune.server.automation.events import store as event_store
 from attune.server.automation.events.types import EventRow
 from attune.server.automation.waits import conditions, store
 from attune.server.automation.waits.conditions import Condition
+from attune.server.automation.waits.payloads import Payloads
 from attune.server.automation.waits.store import OpenWait
 from attune.server.db import topics
 from attune.server.db.database import Database
 from attune.server.db.transaction import ReadTx, WriteTx
 from attune.server.db.wakeups import Wakeups
-from attune.server.engine.records import decryption, rendering
-from attune.server.engine.records import store as execution_store
 from attune.server.engine.workflows import store as workflow_store
 from attune.server.engine.workflows import suspension
 from attune.server.engine.workflows.sealing import HistoryKeys
 from attune.server.engine.workflows.types import WorkflowState
-from attune.server.environments import store as environment_store
 from attune.server.keys.service import KeyManager
 
 _INTERVAL_SECONDS = 5
@@ -60,7 +50,7 @@ class _Offers(NamedTuple):
     """What is to be done about the oldest events that have yet to be offered."""
 
     done: list[int]
-    """The events that no open wait can take."""
+    """The events that no open wait can take, once the answers have been given."""
     answers: list[_Answer]
     unsearched: list[int]
     """The workflows whose wait the next event fits, but which may have an older one to take."""
@@ -145,52 +135,76 @@ class EventWaits:
 
     def _search_page(self, tx: ReadTx, wait: OpenWait, after_id: int) -> _SearchPage:
         rows = store.candidates_for(tx, wait, after_id, _MOST_EVENTS)
-        for row in rows:
+        unseen = [row for row in rows if self._met.get((row.id, wait.shape)) is None]
+        payloads = Payloads(tx, self._key_manager, unseen)
+
+        def conditions_met_by(row: EventRow) -> Sequence[Condition]:
             met = self._met.get((row.id, wait.shape))
             if met is None:
-                met = self._conditions_met(tx, self._payload(tx, row), [wait.shape])
+                met = payloads.conditions_met_by(payloads.of(row), [wait.shape])
                 self._met.put((row.id, wait.shape), met)
-            if (wait.shape, wait.values_hash) in met and store.is_in_time(tx, row, wait):
-                payload = self._payload(tx, row)
+            return met
+
+        # Even if the first event fits, the workflow's next wait need not read the others again.
+        for row in unseen:
+            if row.id in payloads.small:
+                conditions_met_by(row)
+        for row in rows:
+            if (wait.shape, wait.values_hash) in conditions_met_by(row) and store.is_in_time(tx, row, wait):
+                payload = payloads.of(row)
                 if payload is not None:
                     return _SearchPage(self._answer(tx, wait, row, payload), None)
         return _SearchPage(None, rows[-1].id if len(rows) == _MOST_EVENTS else None)
 
     def _next_offers(self, tx: ReadTx) -> _Offers:
-        """Looks through the pending events, up to the first that a wait can take."""
+        """Looks through the pending events, until one write is full or a wait has to search first."""
+        rows = store.next_offers(tx, _MOST_EVENTS)
+        shapes_for = cache(partial(store.shapes_waiting_for, tx))
+        shapes = {row: shapes_for(row.environment_id, row.type) for row in rows}
+        payloads = Payloads(tx, self._key_manager, [row for row in rows if shapes[row]])
+        small = [row for row in rows if row.id in payloads.small]
+        awaited = _awaited_only(tx, {row: payloads.conditions_met_by(payloads.of(row), shapes[row]) for row in small})
+
         done: list[int] = []
-        for row in store.next_offers(tx, _MOST_EVENTS):
-            shapes = store.shapes_waiting_for(tx, row)
-            payload = self._payload(tx, row) if shapes else None
-            room = min(_MOST_ANSWERS, _MOST_BYTES // len(payload or " ") + 1)
-            waits: list[OpenWait] = []
-            for condition in self._conditions_met(tx, payload, shapes):
-                waits += store.waits_answered_by(tx, row, condition, room - len(waits))
-            if payload is not None and waits:
-                answers = [self._answer(tx, wait, row, payload) for wait in waits if wait.is_searched]
-                return _Offers(done, answers, [wait.workflow_id for wait in waits if not wait.is_searched])
+        answers: dict[int, _Answer] = {}
+        for row in rows:
+            is_unread = bool(shapes[row]) and row not in awaited
+            # The answers so far do not wait for a large payload.
+            if is_unread and answers:
+                break
+            payload = payloads.of(row) if shapes[row] else None
+            met = payloads.conditions_met_by(payload, shapes[row]) if is_unread else awaited.get(row)
+            if payload and met:
+                # A wait that an earlier event has answered is found again, and takes up room here too.
+                room = min(_MOST_ANSWERS, _MOST_BYTES // len(payload) + 1)
+                waits: list[OpenWait] = []
+                for condition in met:
+                    waits += store.waits_answered_by(tx, row, condition, room - len(waits))
+                for wait in waits:
+                    if wait.is_searched and wait.workflow_id not in answers:
+                        answers[wait.workflow_id] = self._answer(tx, wait, row, payload)
+                unsearched = [wait.workflow_id for wait in waits if not wait.is_searched]
+                if unsearched or len(waits) == room:
+                    return _Offers(done, list(answers.values()), unsearched)
             done.append(row.id)
-        return _Offers(done, [], [])
-
-    def _conditions_met(self, tx: ReadTx, payload: str | None, shapes: list[str]) -> list[Condition]:
-        return [] if payload is None else conditions.met_by(tx, self._key_manager, payload, shapes)
-
-    def _payload(self, tx: ReadTx, row: EventRow) -> str | None:
-        """Returns an event's payload, or None if that is gone, or was encrypted with a main key that is lost."""
-        try:
-            payload = event_store.with_payload(tx, self._key_manager, row).payload
-            return self._record(tx, row) if payload is None else payload
-        except (CorruptDataError, NotFoundError):
-            return None
-
-    def _record(self, tx: ReadTx, ending: EventRow) -> str | None:
-        records = execution_store.whole(tx, ending.environment_id, ending.execution_id or 0)
-        decryption.add_data_keys(tx, self._key_manager, records)
-        environment = environment_store.by_id(tx)[ending.environment_id]
-        return next(map(raw_json.dump, rendering.render_all(records, environment)), None)
+            if len(answers) >= _MOST_ANSWERS:
+                break
+        return _Offers(done, list(answers.values()), [])
 
     def _answer(self, tx: ReadTx, wait: OpenWait, row: EventRow, payload: str) -> _Answer:
         return _Answer(wait, row.id, self._history_keys.open(tx, wait.data_key).seal(payload))
+
+
+def _awaited_only(tx: ReadTx, met: dict[EventRow, list[Condition]]) -> dict[EventRow, list[Condition]]:
+    """Returns the conditions that each event meets, without those that no open wait has."""
+    by_type = defaultdict[tuple[int, str], list[Condition]](list)
+    for row, of_row in met.items():
+        by_type[row.environment_id, row.type] += of_row
+    awaited = {key: store.awaited_among(tx, *key, of_type) for key, of_type in by_type.items()}
+    return {
+        row: [condition for condition in of_row if condition in awaited[row.environment_id, row.type]]
+        for row, of_row in met.items()
+    }
 
 
 def _give(tx: WriteTx, answers: list[_Answer], offered_ids: Sequence[int] = ()) -> None:

@@ -1,11 +1,13 @@
 """Stores the waits of workflows and the events that they take, and finds each for the other."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Integer, bindparam, delete, func, insert, or_, select, text, update
+from sqlalchemy import JSON, Integer, bindparam, cast, delete, func, insert, or_, select, text, update
 
+from attune.common.formats import jsontext
 from attune.model.rules.event_types import EXECUTION_FINISHED
 from attune.server.automation.events.store import ROWS
 from attune.server.automation.events.tables import event
@@ -129,6 +131,19 @@ _MARK_SEARCHED = PreparedStatement(update(event_wait).where(_IS_THE_WAIT).values
 _REMOVE_WAIT = PreparedStatement(delete(event_wait).where(_IS_THE_WAIT))
 
 
+def _awaited_among(hashes: Any) -> PreparedStatement:
+    """Returns a query for those rows of a table function that an open wait has. It stops at one wait for each."""
+    value = hashes.table_valued("value").c.value
+    is_alike = (w[name] == bindparam(name) for name in ("environment_id", "type", "shape"))
+    any_wait = _OPEN_WAITS.with_only_columns(w.workflow_id).where(*is_alike, w.values_hash == value).limit(1)
+    return PreparedStatement(select(value).where(any_wait.scalar_subquery().is_not(None)))
+
+
+_HASHES = bindparam("hashes", type_=Text)
+_AWAITED_ON_POSTGRES = _awaited_among(func.json_array_elements_text(cast(_HASHES, JSON)))
+_AWAITED_ON_SQLITE = _awaited_among(func.json_each(_HASHES))
+
+
 def set_wait(tx: WriteTx, wait: OpenWait) -> None:
     """Stores a wait in the place of its workflow's last one."""
     _SET_WAIT.change(tx, wait._asdict())
@@ -138,8 +153,23 @@ def open_wait_of(tx: ReadTx, workflow_id: int) -> OpenWait | None:
     return next(map(OpenWait._make, _OPEN_WAIT.rows(tx, workflow=workflow_id)), None)
 
 
-def shapes_waiting_for(tx: ReadTx, row: EventRow) -> list[str]:
-    return [shape for (shape,) in _SHAPES.rows(tx, environment=row.environment_id, type=row.type)]
+def shapes_waiting_for(tx: ReadTx, environment_id: int, event_type: str) -> list[str]:
+    return [shape for (shape,) in _SHAPES.rows(tx, environment=environment_id, type=event_type)]
+
+
+def awaited_among(tx: ReadTx, environment_id: int, event_type: str, conditions: Iterable[Condition]) -> set[Condition]:
+    """Returns those of the conditions that an open wait for this type has."""
+    hashes_by_shape = defaultdict(set)
+    for shape, values_hash in conditions:
+        hashes_by_shape[shape].add(values_hash)
+    query = _AWAITED_ON_POSTGRES if tx.is_postgres else _AWAITED_ON_SQLITE
+    return {
+        Condition(shape, values_hash)
+        for shape, hashes in hashes_by_shape.items()
+        for (values_hash,) in query.rows(
+            tx, environment_id=environment_id, type=event_type, shape=shape, hashes=jsontext.dump(list(hashes))
+        )
+    }
 
 
 def waits_answered_by(tx: ReadTx, row: EventRow, condition: Condition, count: int) -> list[OpenWait]:

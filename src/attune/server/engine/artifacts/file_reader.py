@@ -30,6 +30,13 @@ class StoredFile:
         return self.is_complete and self.key is not None
 
 
+class ShortFile(NamedTuple):
+    """A file with all that the database has of it."""
+
+    file: StoredFile
+    segments: list[store.SegmentRow]
+
+
 class LoadedSegment(NamedTuple):
     offset: int
     is_sealed: bool
@@ -40,8 +47,14 @@ async def load_segments(
     database: Database, external: ExternalArtifactStore, file: StoredFile, start: int, end: int
 ) -> list[LoadedSegment]:
     """Returns the segment that holds `start`, and those after it that begin before `end`."""
+    return await _with_data(external, file, await database.read(store.segments, file.uuid, file.name, start, end))
+
+
+async def _with_data(
+    external: ExternalArtifactStore, file: StoredFile, rows: list[store.SegmentRow]
+) -> list[LoadedSegment]:
     loaded = []
-    for row in await database.read(store.segments, file.uuid, file.name, start, end):
+    for row in rows:
         data = await external.get(file.uuid, file.name, row.offset) if row.data is None else row.data
         loaded.append(LoadedSegment(row.offset, row.is_sealed, data))
     return loaded
@@ -59,6 +72,15 @@ async def read(database: Database, external: ExternalArtifactStore, file: Stored
     if file.key:
         return await asyncio.to_thread(_join, file, segments, start, end)
     return _join(file, segments, start, end)
+
+
+async def read_short(external: ExternalArtifactStore, short: ShortFile) -> bytes:
+    """Returns the whole of a short file. It raises at any damage."""
+    file = short.file
+    data = _join(file, await _with_data(external, file, short.segments), 0, file.size)
+    if len(data) < file.size:
+        raise _damage(file, len(data), "the rest cannot be read")
+    return data
 
 
 def _join(file: StoredFile, segments: list[LoadedSegment], start: int, end: int) -> bytes:

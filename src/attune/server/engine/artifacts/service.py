@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from attune.common.background.pacer import Pacer
-from attune.common.errors import ForbiddenError, NotFoundError, RefusedError, did_you_mean, shorten
+from attune.common.errors import AttuneError, ForbiddenError, NotFoundError, RefusedError, did_you_mean, shorten
 from attune.crypto.sealing import DataKey, key_that_opens
 from attune.home import spool
-from attune.model.execution import UNFINISHED
+from attune.model.execution import STDERR, STDOUT, UNFINISHED
 from attune.model.principal import Principal, Right
 from attune.model.workers.lost_output import DELETED
 from attune.server.db import topics
@@ -20,7 +21,7 @@ from attune.server.db.wakeups import Wakeups
 from attune.server.db.watches import Watches
 from attune.server.engine.artifacts import file_reader, store
 from attune.server.engine.artifacts.external_store import ExternalArtifactStore
-from attune.server.engine.artifacts.file_reader import StoredFile
+from attune.server.engine.artifacts.file_reader import ShortFile, StoredFile
 from attune.server.engine.artifacts.log_stream import LogEvent, LogStream, Position, Progress, stored_file
 from attune.server.engine.artifacts.shared_files import SharedFiles
 from attune.server.engine.artifacts.types import DataKeyReply, FileContent, FileReply
@@ -28,6 +29,8 @@ from attune.server.engine.lifecycle import locking, report_store
 from attune.server.engine.records import decryption
 from attune.server.engine.records.service import Records
 from attune.server.keys.service import KeyManager
+
+_LONGEST_SHORT_LOG = 32 * 1024
 
 
 class Artifacts:
@@ -97,6 +100,23 @@ class Artifacts:
             if len(data) >= most_bytes:
                 break
         return data[:most_bytes].decode(errors="replace")
+
+    async def short_logs(self, principal: Principal, ids: list[int]) -> dict[tuple[int, str], ShortFile]:
+        """Reads the short logs of many executions together, and returns them by ID and name for `text_of`."""
+        progress = await self._records.progress_by_ids(principal, ids)
+        files = {}
+        for row in progress.rows:
+            for name, size in progress.files.get(row.id, {}).items():
+                if name in (STDOUT, STDERR) and size <= _LONGEST_SHORT_LOG:
+                    # If its key cannot be had, whoever opens it by itself is told why.
+                    with suppress(AttuneError):
+                        files[row.id, name] = stored_file(replace(progress, rows=[row]), name)
+        paths = {key: store.path_of(file.uuid, file.name) for key, file in files.items()}
+        segments = await self._database.read(store.all_segments, list(paths.values()))
+        return {key: ShortFile(file, segments.get(paths[key], [])) for key, file in files.items()}
+
+    async def text_of(self, log: ShortFile) -> str:
+        return (await file_reader.read_short(self._external, log)).decode(errors="replace")
 
     async def _key_of_secret_file(self, file: StoredFile) -> DataKey | None:
         """Returns the key that opens a file's first segment, or None if the file was stored in the clear."""

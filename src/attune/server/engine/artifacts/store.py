@@ -1,12 +1,14 @@
 """Stores logs and attached files as segments, under the path `actions/{uuid}/{name}`."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from sqlalchemy import LargeBinary, bindparam, cast, delete, insert, select, text, update
 
+from attune.common.formats import jsontext
 from attune.model.outcome import Report, Segment
-from attune.server.db.prepared import PreparedStatement, in_ids, upsert
+from attune.server.db.prepared import PreparedStatement, in_ids, in_texts, upsert
 from attune.server.db.tables import discarded, file, segment
 from attune.server.db.transaction import ReadTx, WriteTx
 from attune.server.engine.artifacts.objects import USUAL_FOLDER
@@ -41,6 +43,11 @@ _SEGMENTS = (
     .where(_HAS_PATH, segment.c.offset >= _FIRST_OFFSET, segment.c.offset < bindparam("end"))
     .where(segment.c.format.between(_PLAIN, _EXTERNAL_SEALED))
     .order_by(segment.c.offset)
+)
+_ALL_SEGMENTS = (
+    select(segment.c.path, segment.c.offset, segment.c.format, cast(segment.c.data, LargeBinary))
+    .where(in_texts(segment.c.path, "paths"), segment.c.format.between(_PLAIN, _EXTERNAL_SEALED))
+    .order_by(segment.c.path, segment.c.offset)
 )
 
 
@@ -121,14 +128,19 @@ def names(tx: ReadTx, execution_id: int) -> set[str]:
 def segments(tx: ReadTx, uuid: str, name: str, start: int, end: int) -> list[SegmentRow]:
     """Returns the segment that holds `start`, and those after it that begin before `end`."""
     rows = tx.execute(_SEGMENTS, {"path": path_of(uuid, name), "start": start, "end": end})
-    return [
-        SegmentRow(
-            offset,
-            is_sealed=stored_format in SEALED_FORMATS,
-            data=None if stored_format in EXTERNAL_FORMATS else data,
-        )
-        for offset, stored_format, data in rows
-    ]
+    return [_segment_row(*row) for row in rows]
+
+
+def all_segments(tx: ReadTx, paths: list[str]) -> dict[str, list[SegmentRow]]:
+    """Returns every segment of these files, by their paths."""
+    by_path = defaultdict(list)
+    for path, offset, stored_format, data in tx.execute(_ALL_SEGMENTS, {"paths": jsontext.dump(paths)}):
+        by_path[path].append(_segment_row(offset, stored_format, data))
+    return by_path
+
+
+def _segment_row(offset: int, stored_format: int, data: bytes) -> SegmentRow:
+    return SegmentRow(offset, stored_format in SEALED_FORMATS, None if stored_format in EXTERNAL_FORMATS else data)
 
 
 _REMOVE_FILES = PreparedStatement(delete(file).where(in_ids(file.c.execution_id)).returning(file.c.execution_id))

@@ -1,6 +1,7 @@
 """Decrypts what a worker sealed in a record. What cannot be decrypted says so in its place, and hides nothing else."""
 
 import json
+from functools import cache
 
 from attune.common import large_values
 from attune.common.errors import AttuneError, CorruptDataError, RefusedError
@@ -18,10 +19,11 @@ _MAX_RESULT_DEPTH = 200
 
 def add_data_keys(tx: ReadTx, key_manager: KeyManager, executions: ExecutionRows) -> None:
     """Decrypts the data keys of the encrypted executions. Call it in the transaction that read them."""
+    keyring = cache(key_manager.keyring)
     for row in executions.rows:
         if row.data_key is not None:
             try:
-                executions.keys[row.id] = key_manager.keyring(tx).decrypt(row.data_key, f"What execution {row.id} left")
+                executions.keys[row.id] = keyring(tx).decrypt(row.data_key, f"What execution {row.id} left")
             except (RefusedError, CorruptDataError) as error:
                 executions.keys[row.id] = error
 

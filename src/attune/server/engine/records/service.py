@@ -123,6 +123,13 @@ class Records:
         principal.require(Right.LOOK)
         return await self._read_one(store.progress, principal, key)
 
+    async def progress_by_ids(self, principal: Principal, ids: list[int]) -> ExecutionRows:
+        """Does as `progress` does for many executions, as far as they exist and the principal may see them."""
+        principal.require(Right.LOOK)
+        executions = await self._read(store.progress_with_files, principal, ids)
+        rows = [row for row in executions.rows if principal.sees(row.id, row.action, row.parent, row.step_of)]
+        return replace(executions, rows=rows)
+
     async def id_of(self, principal: Principal, key: str) -> int:
         return (await self.progress(principal, key)).rows[0].id
 

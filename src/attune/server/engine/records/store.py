@@ -167,6 +167,14 @@ def progress_by_ids(tx: ReadTx, ids: list[int]) -> ExecutionRows:
     return ExecutionRows(rows, {}, _capacity_for(tx, rows))
 
 
+def progress_with_files(tx: ReadTx, environment_id: int, ids: list[int]) -> ExecutionRows:
+    """Returns what `progress` does, for many executions."""
+    # As a condition, the environment could lead PostgreSQL to walk an index of all its executions.
+    selected = tx.execute(_PROGRESS_BY_IDS.add_columns(c.environment_id), {"ids": str(ids)})
+    rows = [ExecutionRow._make(columns) for *columns, own_environment in selected if own_environment == environment_id]
+    return ExecutionRows(rows, _files_of(tx, rows), _capacity_for(tx, rows))
+
+
 def whole(tx: ReadTx, environment_id: int, key: int | str) -> RecordRows:
     return _record_rows(tx, _WHOLE_BY_KEY.rows(tx, environment_id, key))
 

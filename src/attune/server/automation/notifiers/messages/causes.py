@@ -35,8 +35,8 @@ class Causes:
         self._notifiers = cache(partial(notifier_store.by_name, tx))
         self._rule = cache(partial(rule_store.named, tx))
         self._actions = cache(partial(catalog_store.actions, tx))
-        # This remembers only the last call, so that a series of alike endings costs one query.
-        self._last_ending: tuple[int, str, bool] | None = None
+        # Whether each subject's latest run has failed, by the environment's ID and the subject.
+        self._is_failing: dict[tuple[int, str], bool] = {}
 
     def event(self, event: Event, event_id: int) -> None:
         """Tells of a new event, if it is of a type that is told."""
@@ -133,7 +133,9 @@ class Causes:
 
     def _set_failing(self, environment_id: int, subject: str, is_failing: bool) -> bool:
         """Notes how a subject's latest run has ended, and returns whether the one before had failed."""
-        if self._last_ending == (environment_id, subject, is_failing):
-            return is_failing
-        self._last_ending = environment_id, subject, is_failing
-        return store.set_failing(self._tx, environment_id, subject, is_failing)
+        key = environment_id, subject
+        was_failing = self._is_failing[key] if key in self._is_failing else store.is_failing_now(self._tx, *key)
+        if was_failing != is_failing:
+            store.set_failing(self._tx, environment_id, subject, is_failing)
+        self._is_failing[key] = is_failing
+        return was_failing

@@ -119,13 +119,9 @@ def is_failing_now(tx: ReadTx, environment_id: int, subject: str) -> bool:
     return any(is_failing for is_failing, _ in _MEMORY.rows(tx, environment_id=environment_id, subject=subject))
 
 
-def set_failing(tx: WriteTx, environment_id: int, subject: str, is_failing: bool) -> bool:
-    """Notes whether a subject's latest run has failed, and returns whether the one before had."""
-    key = {"environment_id": environment_id, "subject": subject}
-    was_failing = is_failing_now(tx, environment_id, subject)
-    if was_failing != is_failing:
-        _SET_FAILING.change(tx, key | {"is_failing": is_failing})
-    return was_failing
+def set_failing(tx: WriteTx, environment_id: int, subject: str, is_failing: bool) -> None:
+    """Notes whether a subject's latest run has failed."""
+    _SET_FAILING.change(tx, {"environment_id": environment_id, "subject": subject, "is_failing": is_failing})
 
 
 def note_blocking_run(tx: WriteTx, environment_id: int, subject: str, event_id: int) -> bool:
