@@ -107,6 +107,17 @@ def test_a_backup_of_a_later_release_is_refused(backup, tmp_path, change):
         restore(settings_of(tmp_path / "home"), tmp_path / "later")
 
 
+def test_a_direct_url_that_leads_to_another_database_is_refused(backup, tmp_path, postgres):
+    named, other = postgres.new_database(), postgres.new_database()
+    mistaken = settings_of(tmp_path, database__url=named, database__direct_url=other)
+    # The other database is empty in the first round, and has data in the second.
+    for untouched in other, named:
+        with pytest.raises(RefusedError, match="lead to different databases"):
+            restore(mistaken, backup)
+        corrected = settings_of(tmp_path, database__url=untouched, database__direct_url=untouched)
+        assert restore(corrected, backup)["executions"] == 1
+
+
 def test_a_database_in_use_or_with_data_is_refused_and_one_that_a_killed_server_left_is_taken(
     backup, tmp_path, database_url
 ):

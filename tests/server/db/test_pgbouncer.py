@@ -61,6 +61,8 @@ def test_a_cluster_runs_on_a_few_shared_sessions_and_leaves_nothing_in_them(tmp_
         restorer.env |= variables(database__direct_url=copy_url)
         assert "run RECONNECT" in restorer.refusal("restore", backup)
         pgbouncer.command("RECONNECT")
+        elsewhere = variables(database__direct_url=postgres.new_database())
+        assert "lead to different databases" in restorer.refusal("restore", backup, env=elsewhere)
         restorer.cli("restore", backup)
         assert len(restorer.json("list", "--limit", 50)) == 13
 

@@ -8,8 +8,9 @@ from typing import Any
 from sqlalchemy import Connection
 
 from attune.common.errors import RefusedError
+from attune.config import Settings
 from attune.server import copying
-from attune.server.db.backend import Backend
+from attune.server.db.backend import Backend, connected
 from attune.server.db.transaction import ReadTx, WriteTx
 
 # The sessions of a process that has just ended take a moment to go.
@@ -22,12 +23,12 @@ _OTHER_SESSIONS = """
 
 
 @contextmanager
-def writing_alone(backend: Backend, connection: Connection) -> Iterator[WriteTx]:
+def writing_alone(settings: Settings, backend: Backend, connection: Connection) -> Iterator[WriteTx]:
     """Gives one transaction on an empty database that no other process of Attune has open."""
     refuse_a_pooler(backend, connection, "Set database.direct_url to an address of PostgreSQL itself.")
     # This refuses before a SQLite file's mode is touched. Only the check under the lock is certain.
     with connection.begin():
-        _refuse_user_data(ReadTx(connection), backend)
+        _refuse_user_data(ReadTx(connection), settings, backend)
     exclusion = _only_connection_to_file(backend, connection) if backend.is_local else nullcontext()
     with exclusion, backend.writing(connection):
         tx = WriteTx(connection)
@@ -35,14 +36,34 @@ def writing_alone(backend: Backend, connection: Connection) -> Iterator[WriteTx]
         tx.lock_exclusive()
         if tx.is_postgres:
             refuse_other_sessions(tx, backend)
-        _refuse_user_data(tx, backend)
+        _refuse_user_data(tx, settings, backend)
+        _refuse_two_databases(settings)
         yield tx
 
 
-def _refuse_user_data(tx: ReadTx, backend: Backend) -> None:
+def _refuse_user_data(tx: ReadTx, settings: Settings, backend: Backend) -> None:
     if copying.has_user_data(tx, backend.name):
+        _refuse_two_databases(settings)
         remedy = "Set ATTUNE_HOME to a new home, or move this one away." if backend.is_local else "Create a new one."
         raise RefusedError(f"The database {backend.name} is not empty, and a restore overwrites nothing. {remedy}", 409)
+
+
+def _refuse_two_databases(settings: Settings) -> None:
+    """Refuses a `database.direct_url` that leads to another database than the one that servers would use.
+
+    It must not come before `refuse_other_sessions`, since it renames the session that a pooler lends it.
+    """
+    database = settings.database
+    if not (database.url and database.is_postgres and database.direct_url):
+        return
+    from attune.server.db.postgres.backend import Postgres
+    from attune.server.db.postgres.url import options_from
+
+    # A pooler keeps this session open. Under the usual name, it would make the next restore find the database in use.
+    options = options_from(database.url, "The setting database.url") | {"application_name": "attune restore"}
+    usual = Postgres(options, 1, options_from(database.direct_url, "The setting database.direct_url"))
+    with connected(usual):
+        usual.check_listening()
 
 
 def _in_use(backend: Backend) -> RefusedError:

@@ -40,7 +40,10 @@ def restore(settings: Settings, path: Path, key_file: Path | None, progress: Pro
 
     backend = backend_of(settings, bypass_pooler=True)
     with connected(backend) as connection, path.open("rb", buffering=MIB) as file:
-        with empty_database.writing_alone(backend, connection) as tx, _new_folder(settings.home, store) as folder:
+        with (
+            empty_database.writing_alone(settings, backend, connection) as tx,
+            _new_folder(settings.home, store) as folder,
+        ):
             with _source_in(path, file, manifest) as source:
                 row_counts = copying.replace_content(tx, backend.name, source, progress)
             progress("Upgrading the schema", 0, 1)
