@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from attune.common.formats.raw_json import RawJson
 from attune.model.limits import MIB
+from attune.model.principal import Principal
 from attune.server.engine.records.types import RecordReply
 
 LARGE = 256 * 1024
@@ -18,7 +19,7 @@ LARGE = 256 * 1024
 _ROOM_OF_A_USER = 48 * MIB
 _ROOM_OF_ALL = 144 * MIB
 _CHECK_SECONDS = 0.02
-# After this long, one more goes ahead, so that clients which read very slowly cannot shut the others out.
+# After this long, one more goes ahead, so that a user's slow clients cannot shut out that user's other clients.
 _LONGEST_WAIT_SECONDS = 30
 
 _Field = Literal["parameters", "context", "result", "messages"]
@@ -41,9 +42,13 @@ class Room:
         self._holdings[holder] = _Holding(user, size)
 
     def is_free_for(self, user: str) -> bool:
-        holdings = list(self._holdings.values())
-        own_size = sum(holding.size for holding in holdings if holding.user == user)
-        return own_size < _ROOM_OF_A_USER and sum(holding.size for holding in holdings) < _ROOM_OF_ALL
+        """Tells whether a user may hold one more object. One who holds none always may, whatever others hold."""
+        sizes = Counter[str]()
+        for holding in list(self._holdings.values()):
+            sizes[holding.user] += holding.size
+        # What a user holds beyond their own room does not count against others.
+        total = sum(min(size, _ROOM_OF_A_USER) for size in sizes.values())
+        return not sizes[user] or (sizes[user] < _ROOM_OF_A_USER and total < _ROOM_OF_ALL)
 
     @asynccontextmanager
     async def entered(self, user: str, unless: Callable[[], bool] = lambda: False) -> AsyncIterator[None]:
@@ -67,11 +72,14 @@ class LargeRecords:
         self._reading = asyncio.Lock()
 
     async def completed(
-        self, user: str, record: RecordReply, read_whole: Callable[[], Awaitable[RecordReply]]
+        self, reader: Principal, record: RecordReply, read_whole: Callable[[], Awaitable[RecordReply]]
     ) -> RecordReply:
         if self._fill(record):
             return record
-        async with self._room.entered(user, unless=lambda: self._fill(record)), self._reading:
+        # A rule sends the record to no client. Its actions have its name, and may leave their replies unread.
+        is_a_rule = reader.kind == "rule" and not reader.execution_id
+        room = nullcontext() if is_a_rule else self._room.entered(reader.user, unless=lambda: self._fill(record))
+        async with room, self._reading:
             if self._fill(record):
                 return record
             whole = await read_whole()
@@ -80,7 +88,7 @@ class LargeRecords:
                     # Messages are added to, and the other fields never change once they are set.
                     if name != "messages":
                         whole[name] = self._fields.setdefault((whole["uuid"], name), whole[name])
-                    self._room.hold(user, whole[name], len(whole[name].text))
+                    self._room.hold(reader.user, whole[name], len(whole[name].text))
             return whole
 
     def _fill(self, record: RecordReply) -> bool:

@@ -44,7 +44,7 @@ class Records:
         record = rendering.render_all(executions, principal.environment)[0]
         if not record["omitted"]:
             return record
-        return await self._large_records.completed(principal.user, record, partial(self._read_large, principal, key))
+        return await self._large_records.completed(principal, record, partial(self._read_large, principal, key))
 
     async def just_ended(self, principal: Principal, execution_id: int) -> RecordReply | None:
         """Returns a record with less work than `get`, or None unless it is finished, small and not encrypted."""
