@@ -98,6 +98,15 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def altered_server(request, tmp_path_factory):
+    """Shared by the tests of one module. It has first run the Python in that module's `SERVER_ALTERATIONS`."""
+    with closing(Machine(tmp_path_factory.mktemp("altered"))) as machine:
+        machine.alter(request.module.SERVER_ALTERATIONS)
+        yield machine.serve()
+        assert "Traceback" not in machine.log
+
+
+@pytest.fixture(scope="module")
 def browser():
     """A Chromium. It does not last the session, since Playwright keeps an event loop running in the test's thread."""
     from support.browser import chromium

@@ -69,6 +69,11 @@ class Machine:
     def write(self, name, content):
         return write(self.folder / name, content)
 
+    def alter(self, source):
+        """Has each later command run some Python first, which may change Attune's modules."""
+        run_command = 'import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name="__main__")'
+        self.prefix = [sys.executable, "-c", f"{source}\n{run_command}"]
+
     def start(self, *arguments, env=None, **options):
         """Starts a command as a new program, with the options of Popen."""
         command = [*self.prefix, ATTUNE, *map(str, arguments)]

@@ -3,9 +3,8 @@
 import asyncio
 import json
 import random
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import islice
 
@@ -13,6 +12,7 @@ import httpx2
 import pytest
 
 from attune.common.errors import NotFoundError
+from attune.common.formats.raw_json import RawJson
 from attune.model.outcome import Outcome, Report, Segment
 from attune.server.db import topics
 from attune.server.engine.artifacts import shared_files
@@ -21,7 +21,7 @@ from attune.server.engine.artifacts.log_stream import Position
 from attune.server.engine.lifecycle import report_store
 from attune.server.engine.records import large_records
 from attune.server.engine.records import store as record_store
-from support.product import Machine, until
+from support.product import until
 
 MIB = 1 << 20
 
@@ -142,17 +142,45 @@ def test_waiters_share_one_copy_of_a_large_result_and_a_user_who_holds_too_much_
     store.run(scenario())
 
 
+def test_unread_replies_delay_no_other_user_and_no_rule(store, monkeypatch):
+    monkeypatch.setattr(large_records, "_LONGEST_WAIT_SECONDS", 600)
+    first, second = started(store, 2)
+    for number in first, second:
+        store.report("w", number, Outcome(return_code=0, result=json.dumps(str(number) * MIB)))
+    room, rule = store.services.room, replace(store.principal, kind="rule", user="rule:report")
+    ben, cleo = (replace(store.principal, user=user) for user in ("ben", "cleo"))
+    replies = {user: RawJson("") for user in ("ana", "dan", rule.user)}
+
+    async def get(reader, number):
+        record = await store.services.records.get(reader, str(number))
+        assert record["result"].value == str(number) * MIB
+        return record
+
+    async def scenario():
+        room.hold("ana", replies["ana"], 500 * MIB)
+        await asyncio.gather(get(ben, first), get(ben, second))
+        # With these, all room is taken. The rule's own action holds some of it.
+        for user, reply in replies.items():
+            room.hold(user, reply, 500 * MIB)
+        assert not room.is_free_for(rule.user)
+        (await get(rule, second)).clear()
+        unread = await get(cleo, first)
+        assert not room.is_free_for("cleo")
+        unread.clear()
+        await get(cleo, second)
+
+    store.run(asyncio.wait_for(scenario(), 20))
+
+
 _WITH_LITTLE_ROOM = """
-import runpy, sys
 from attune.server.engine.records import large_records
 from attune.server.http import responses
 large_records._ROOM_OF_A_USER, large_records._LONGEST_WAIT_SECONDS, responses.STALL_SECONDS = 1, 600, 1
-runpy.run_path(sys.argv.pop(1), run_name="__main__")
 """
 
 
 def test_a_large_reply_gives_its_room_back_when_it_is_read_abandoned_or_stalled(machine):
-    machine.prefix = [sys.executable, "-c", _WITH_LITTLE_ROOM]
+    machine.alter(_WITH_LITTLE_ROOM)
     server = machine.serve()
     record = server.python("def run(): return 'x' * 4_000_000")
     assert record["result"] == "x" * 4_000_000
@@ -171,8 +199,9 @@ def test_a_large_reply_gives_its_room_back_when_it_is_read_abandoned_or_stalled(
     assert "Traceback" not in machine.log
 
 
-_CHECKING_AT_ONCE_AND_TELLING_WHO_LEAVES = """
-import contextlib, gc, runpy, sys
+# The server checks tokens at once, collects no garbage, and tells when a reader leaves.
+SERVER_ALTERATIONS = """
+import contextlib, gc, sys
 from attune.server.engine.artifacts.shared_files import SharedFiles
 from attune.server.http import context
 gc.enable, reading, context._RECHECK_SECONDS = gc.disable, SharedFiles.reading, 0
@@ -186,34 +215,25 @@ def telling(files, uuid):
         print("A reader has left.", file=sys.stderr, flush=True)
 
 SharedFiles.reading = telling
-runpy.run_path(sys.argv.pop(1), run_name="__main__")
 """
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with closing(Machine(tmp_path_factory.mktemp("readers"))) as machine:
-        machine.prefix = [sys.executable, "-c", _CHECKING_AT_ONCE_AND_TELLING_WHO_LEAVES]
-        yield machine.serve()
-        assert "Traceback" not in machine.log
-
-
-def test_a_follower_that_hangs_up_is_forgotten_without_the_garbage_collector(server):
+def test_a_follower_that_hangs_up_is_forgotten_without_the_garbage_collector(altered_server):
     def leavers():
-        return server.machine.log.count("A reader has left.")
+        return altered_server.machine.log.count("A reader has left.")
 
-    record = server.python("def run(): print('x' * 12_000_000)")
+    record = altered_server.python("def run(): print('x' * 12_000_000)")
     expected = leavers() + 20
     with ExitStack() as connections:
         path = f"/executions/{record['id']}/logs"
-        streams = [connections.enter_context(server.http.stream("GET", path)).iter_bytes() for _ in range(20)]
+        streams = [connections.enter_context(altered_server.http.stream("GET", path)).iter_bytes() for _ in range(20)]
         assert all(b"event: stdout" in next(stream) for stream in streams)
     until(lambda: leavers() == expected)
 
 
-def test_streams_and_waits_end_when_their_token_loses_a_right(server):
-    viewer = server.as_a("viewer")
-    record = server.submit({"action.sh": "while :; do echo line; sleep 0.1; done"})
+def test_streams_and_waits_end_when_their_token_loses_a_right(altered_server):
+    viewer = altered_server.as_a("viewer")
+    record = altered_server.submit({"action.sh": "while :; do echo line; sleep 0.1; done"})
     path = f"/executions/{record['id']}"
     with (
         ThreadPoolExecutor() as pool,
@@ -224,8 +244,8 @@ def test_streams_and_waits_end_when_their_token_loses_a_right(server):
         lines = log.iter_lines()
         assert len(list(islice((line for line in lines if line == "event: stdout"), 3))) == 3
         # This is what a person's next single sign-on does to the tokens of their earlier ones.
-        server.machine.sql("""UPDATE token SET allow = '["core.*"]'""")
+        altered_server.machine.sql("""UPDATE token SET allow = '["core.*"]'""")
         assert "event: end" not in list(lines)
-        server.cancel(record)
+        altered_server.cancel(record)
         assert b"cancelled" not in feed.read()
         assert waiting.result().status_code in (403, 404)

@@ -4,22 +4,20 @@ import json
 import resource
 import select
 import socket
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import urlsplit
 
 import httpx2
 import pytest
 
 from support import web
-from support.product import Machine, need
+from support.product import need
 
-_WITH_SHORT_DEADLINES = """
-import runpy, sys
+# The deadlines of `altered_server` are a few seconds long.
+SERVER_ALTERATIONS = """
 from attune.server.http.serving import connections
 connections.FIRST_REQUEST_SECONDS, connections.IDLE_SECONDS = 2, 3
-runpy.run_path(sys.argv.pop(1), run_name="__main__")
 """
 
 
@@ -147,17 +145,10 @@ def test_headers_without_end_are_refused(server):
             connection.sendall(b"x" * 65536)
 
 
-@pytest.fixture(scope="module")
-def impatient(tmp_path_factory):
-    """This server's deadlines are a few seconds long."""
-    with closing(Machine(tmp_path_factory.mktemp("impatient"))) as machine:
-        machine.prefix = [sys.executable, "-c", _WITH_SHORT_DEADLINES]
-        yield machine.serve()
-        assert "Traceback" not in machine.log
-
-
-def test_silent_and_dripping_connections_are_closed(impatient):
-    upload = f"POST /api/v1/executions HTTP/1.1\r\nAuthorization: Bearer {impatient.token}\r\nContent-Length: 9\r\n\r\n"
+def test_silent_and_dripping_connections_are_closed(altered_server):
+    upload = (
+        f"POST /api/v1/executions HTTP/1.1\r\nAuthorization: Bearer {altered_server.token}\r\nContent-Length: 9\r\n\r\n"
+    )
     starts_and_drips = [
         (b"", b""),
         (b"GET /healthz HTTP/1.1\r\nX-Slow: ", b"x"),
@@ -166,28 +157,32 @@ def test_silent_and_dripping_connections_are_closed(impatient):
         (b"GET /healthz HTTP/1.1\r\n\r\nGET /healthz HTTP/1.1\r\nX-Slow: ", b"x"),
     ]
     with ThreadPoolExecutor(len(starts_and_drips)) as pool:
-        replies = pool.map(lambda case: read_until_closed(connect(impatient.url, case[0]), case[1]), starts_and_drips)
+        replies = pool.map(
+            lambda case: read_until_closed(connect(altered_server.url, case[0]), case[1]), starts_and_drips
+        )
     assert [reply[:12] for reply in replies] == [b"", b"", b"", b"", b"HTTP/1.1 200"]
 
 
-def test_a_stream_a_wait_a_slow_upload_and_a_slow_reader_outlast_the_deadlines(impatient):
-    record = impatient.submit(gated(impatient.machine))
-    large = impatient.python("def run():\n    return 'x' * 12_000_000")
-    headers = f"HTTP/1.1\r\nAuthorization: Bearer {impatient.token}\r\nConnection: close\r\n"
+def test_a_stream_a_wait_a_slow_upload_and_a_slow_reader_outlast_the_deadlines(altered_server):
+    record = altered_server.submit(gated(altered_server.machine))
+    large = altered_server.python("def run():\n    return 'x' * 12_000_000")
+    headers = f"HTTP/1.1\r\nAuthorization: Bearer {altered_server.token}\r\nConnection: close\r\n"
     follower, waiter, reader = (
-        connect(impatient.url, f"GET /api/v1/executions/{path} {headers}\r\n".encode())
+        connect(altered_server.url, f"GET /api/v1/executions/{path} {headers}\r\n".encode())
         for path in (f"{record['id']}/logs", f"{record['id']}?wait=190", large["id"])
     )
-    uploader = connect(impatient.url, f"POST /api/v1/executions {headers}Transfer-Encoding: chunked\r\n\r\n".encode())
+    uploader = connect(
+        altered_server.url, f"POST /api/v1/executions {headers}Transfer-Encoding: chunked\r\n\r\n".encode()
+    )
     # Two idle connections reach their deadlines, one after the other, while the upload goes on.
     for _ in range(2):
-        with connect(impatient.url, b"GET /healthz HTTP/1.1\r\n\r\n") as idle:
+        with connect(altered_server.url, b"GET /healthz HTTP/1.1\r\n\r\n") as idle:
             idle.settimeout(0.2)
             while not _is_closed(idle):
                 uploader.sendall(b"1\r\n \r\n")
     body = json.dumps({"action": "core.noop"}).encode()
     uploader.sendall(b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body))
-    impatient.machine.write("go", "")
+    altered_server.machine.write("go", "")
     assert read_until_closed(uploader).startswith(b"HTTP/1.1 201")
     assert b"event: end" in read_until_closed(follower)
     assert b'"succeeded"' in read_until_closed(waiter)
