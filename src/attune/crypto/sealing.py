@@ -6,16 +6,19 @@ whether it is the last. So none can be changed, moved, or dropped from the end u
 
 import os
 from base64 import b64decode, b64encode
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import AnyStr, NamedTuple
 
 from attune.common.errors import CorruptDataError
 from attune.model.outcome import Segment
 
 _SEALED_PREFIX = "!"
 """The first character of a sealed text. No JSON starts with it, and no error or message that Attune writes."""
+# `base64` holds Python's lock until it is done, so a thread converts a long text in pieces. They have no padding
+# between them, since this is a multiple of both 3 and 4.
+_BASE64_PIECE = 192 << 10
 
 
 class OpenedSegment(NamedTuple):
@@ -52,12 +55,12 @@ class DataKey:
     def seal_text(self, kind: str, text: str) -> str:
         """Encrypts a text of the record. `kind` is result, error or message."""
         sealed = self._seal(text.encode(errors="surrogatepass"), kind)
-        return _SEALED_PREFIX + b64encode(sealed).decode()
+        return "".join([_SEALED_PREFIX, *(b64encode(piece).decode() for piece in _pieces(sealed))])
 
     def open_text(self, kind: str, text: str) -> str:
         if_damaged = f"Its {kind} is damaged: what is stored was changed or cut short."
         try:
-            sealed = b64decode(text.removeprefix(_SEALED_PREFIX))
+            sealed = b"".join(b64decode(piece) for piece in _pieces(text.removeprefix(_SEALED_PREFIX)))
         except ValueError:
             raise CorruptDataError(if_damaged) from None
         return self._open(sealed, kind, if_damaged).decode(errors="surrogatepass")
@@ -80,6 +83,10 @@ class DataKey:
 
     def _context(self, place: str) -> bytes:
         return f"attune/1/{self.uuid}/{place}".encode()
+
+
+def _pieces(data: AnyStr) -> Iterator[AnyStr]:
+    return (data[start : start + _BASE64_PIECE] for start in range(0, len(data), _BASE64_PIECE))
 
 
 def key_that_opens(keys: Sequence[DataKey], name: str, first_segment: bytes) -> DataKey:

@@ -1,10 +1,9 @@
 """Parses the result that an action has returned or printed. A large one is parsed in a helper process."""
 
-import asyncio
-from contextlib import suppress
 from typing import Any
 
 from attune.common import large_values
+from attune.common.background.tasks import wait_despite_cancel
 from attune.common.errors import RefusedError
 from attune.common.formats import jsontext, yamltext
 from attune.common.formats.raw_json import RawJson
@@ -30,10 +29,7 @@ async def read(data: bytes, text_format: str, depth: int, subject: str) -> Any:
         return _parse(data, text_format, depth, subject)
     reading = large_values.in_a_process(_parse_to_json, data, text_format, depth, subject)
     # The action has ended by itself, so a cancel comes too late, and must not cost it its result.
-    while not reading.done():
-        with suppress(asyncio.CancelledError):
-            await asyncio.wait([reading])
-    return reading.result()
+    return await wait_despite_cancel(reading)
 
 
 def _parse(data: bytes, text_format: str, depth: int, subject: str) -> Any:

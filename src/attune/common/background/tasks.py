@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from attune.common.errors import StorageError, UnreachableError
@@ -45,6 +45,14 @@ async def retry_until_reachable(work: str, attempt: Callable[[], Awaitable[T]]) 
         except UnreachableError as error:
             log_outage(work, error)
         await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def wait_despite_cancel(future: asyncio.Future[T]) -> T:
+    """Returns the result of work that is sure to end soon, even if the task that waits is cancelled meanwhile."""
+    while not future.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([future])
+    return future.result()
 
 
 def log_outage(work: str, error: Exception) -> None:

@@ -9,6 +9,8 @@ from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 
+from attune.common.background import threads
+from attune.common.background.tasks import wait_despite_cancel
 from attune.common.errors import StorageError
 from attune.common.large_values import MOST_BYTES_IN_PLACE
 from attune.crypto import sealed_files
@@ -35,8 +37,6 @@ _RESERVED_NAMES = (STDOUT, STDERR, RESULT, LATE_OUTCOME)
 _NO_EARLIER_RUN = WorkflowRun(0, {}, [])
 # An outcome that takes longer than this to store is also saved on the worker's disk.
 _SAVE_OUTCOME_AFTER_SECONDS = 0.25
-# A large result takes longer even when all is well, and saving it holds up the event loop.
-_RESULT_BYTES_PER_EXTRA_SECOND = 8 << 20
 
 
 class ArtifactManager:
@@ -55,7 +55,8 @@ class ArtifactManager:
         self._messages = Messages(secrets, earlier_messages)
         self._files: dict[str, SpooledFile] = {}
         self._reporter = Reporter(assignment, link, self._logs, self._messages)
-        self._pending_outcome_path: Path | None = None
+        # The latest saving of the outcome on the worker's disk. It gives the file's path, unless it has failed.
+        self._saving: asyncio.Future[Path | None] | None = None
 
     @property
     def output_size(self) -> int:
@@ -102,15 +103,20 @@ class ArtifactManager:
         `wait_for_batch` comes just before the final report, so that a batch can be committed as soon as it is full.
         """
         self._end_output()
-        delay = _SAVE_OUTCOME_AFTER_SECONDS + len(outcome.result or "") / _RESULT_BYTES_PER_EXTRA_SECOND
-        save_timer = asyncio.get_running_loop().call_later(delay, self._save_pending_outcome, outcome, worker_dir)
+        loop = asyncio.get_running_loop()
+        save_timer = loop.call_later(_SAVE_OUTCOME_AFTER_SECONDS, self._start_saving, outcome, worker_dir)
         try:
             await self._store(outcome, wait_for_batch)
-            if self._pending_outcome_path:
+            save_timer.cancel()
+            if saved_path := await self._wait_for_saving():
                 with suppress(OSError):
-                    self._pending_outcome_path.unlink()
+                    saved_path.unlink()
         except asyncio.CancelledError:
-            self._save_pending_outcome(outcome, worker_dir)
+            save_timer.cancel()
+            # Two threads must not write the same file.
+            await self._wait_for_saving()
+            self._start_saving(outcome, worker_dir)
+            await self._wait_for_saving()
             raise
         finally:
             save_timer.cancel()
@@ -132,7 +138,7 @@ class ArtifactManager:
             await wait_for_batch()
             if outcome.result and len(outcome.result) > MOST_BYTES_IN_PLACE:
                 await asyncio.to_thread(self._copy_result_to_spool, outcome.result)
-                storable = await asyncio.to_thread(self._secrets.storable_outcome, outcome)
+                storable = await threads.compute(self._secrets.storable_outcome, outcome)
             else:
                 storable = self._secrets.storable_outcome(outcome)
                 if outcome.result is not None:
@@ -174,11 +180,12 @@ class ArtifactManager:
             if error not in (outcome.error or ""):
                 outcome.fail(error, "io")
 
-    def _save_pending_outcome(self, outcome: Outcome, worker_dir: Path) -> None:
+    def _start_saving(self, outcome: Outcome, worker_dir: Path) -> None:
+        """Has a thread save what is still to be stored at this moment."""
         if self._assignment.run:
             # A workflow's outcome need not outlast its worker, since a replay arrives at it again.
             return
-        # This works on a copy, since `_store` may still be using the outcome.
+        # The thread gets copies, since `_store` may go on meanwhile.
         outcome = replace(outcome)
         self._fail_if_a_log_was_lost(outcome)
         is_sealed = self._secrets.key is not None
@@ -190,15 +197,24 @@ class ArtifactManager:
         pending = PendingOutcome(
             id=self._assignment.id,
             uuid=self._assignment.uuid,
-            outcome=self._secrets.storable_outcome(outcome),
-            messages=self._messages.kept,
+            outcome=outcome,
+            messages=list(self._messages.kept),
             is_sealed=is_sealed,
             files=[*unsent_logs, *self._files.values()],
         )
+        # This is no task, since a process that is going down cancels all of those.
+        self._saving = asyncio.get_running_loop().run_in_executor(None, self._seal_and_save, pending, worker_dir)
+
+    def _seal_and_save(self, pending: PendingOutcome, worker_dir: Path) -> Path | None:
         try:
-            self._pending_outcome_path = pending.save(worker_dir)
+            return replace(pending, outcome=self._secrets.storable_outcome(pending.outcome)).save(worker_dir)
         except OSError as error:
             log.warning("The outcome of execution %d is only in this worker's memory: %s", pending.id, error)
+            return None
+
+    async def _wait_for_saving(self) -> Path | None:
+        """Returns the path of the saved outcome, if there is one, once no thread is writing it."""
+        return await wait_despite_cancel(self._saving) if self._saving else None
 
     def _write_to_spool(self, name: str, data: bytes) -> SpooledFile:
         path = f"{self._ensure_folder()}/{name}"

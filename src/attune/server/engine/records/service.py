@@ -1,12 +1,12 @@
 """The verbs that find executions, list them and wait for them."""
 
-import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
 
+from attune.common.background import threads
 from attune.common.background.pacer import Pacer
 from attune.model.execution import UNFINISHED
 from attune.model.principal import Principal, Right
@@ -77,7 +77,7 @@ class Records:
         async with self._pacer.turn(principal.user):
             executions = await self._read_one(store.whole, principal, key)
             # Rendering decrypts the result.
-            return (await asyncio.to_thread(rendering.render_all, executions, principal.environment))[0]
+            return (await threads.compute(rendering.render_all, executions, principal.environment))[0]
 
     async def brief(self, principal: Principal, key: str, largest: int = LARGEST_LISTED) -> RecordReply:
         """Returns a record as a listing shows it, without the fields that are longer than `largest`."""
