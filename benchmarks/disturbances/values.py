@@ -22,6 +22,10 @@ PASS_ON = """from attune import workflow
 def run(count: int):
     return workflow.run("bench.count", {"numbers": [7] * count})
 """
+COUNT_WITH_CODE = """entry_point: count.py
+code_parameters: [setup]
+parameters: {numbers: {type: array}, setup: {type: string}}
+"""
 ENCRYPTED = {"artifacts__encrypt": "true"}
 
 
@@ -39,7 +43,7 @@ def repeat(timed, disturb):
 def run(api, body):
     """Returns the record of a request that has succeeded, as bytes, since parsing it would take long."""
     record = api.post("/executions?wait=120", content=body).content
-    assert b'"status":"succeeded"' in record, record[:1000]
+    assert b'"status":"succeeded"' in record, record[:1000] + record[-1000:]
     return record
 
 
@@ -81,6 +85,26 @@ def step_with_integers(api, timed):
     count_integers(api, timed, {"action": "bench.pass_on", "parameters": {"count": len(INTEGERS)}})
 
 
+@case(
+    "The same, where the step's action takes code",
+    {"count.py": COUNT, "count.yaml": COUNT_WITH_CODE, "pass_on.py": PASS_ON},
+)
+def code_step_with_integers(api, timed):
+    step_with_integers(api, timed)
+
+
+@case("An idempotency key that comes again with another 3.9 MB of integers", {"count.py": COUNT})
+def reused_key_with_integers(api, timed):
+    request = {"action": "bench.count", "idempotency_key": "once"}
+    run(api, encoded(request | {"parameters": {"numbers": INTEGERS}}))
+    body = encoded(request | {"parameters": {"numbers": [*INTEGERS, 0]}})
+
+    def disturb():
+        assert api.post("/executions", content=body).status_code == 409
+
+    repeat(timed, disturb)
+
+
 @case("An event of 15 MB of empty objects")
 def event_of_objects(api, timed):
     body = encoded({"type": "bench.seen", "payload": [{}] * OBJECTS})
@@ -92,14 +116,53 @@ def attune(api, *arguments):
     return json.loads(subprocess.run(command, env=api.env, check=True, capture_output=True).stdout)
 
 
+def install(api, documents):
+    with tempfile.TemporaryDirectory() as folder:
+        for name, document in documents.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(encoded(document))
+        attune(api, "pack", "install", folder)
+
+
+def install_webhook(api):
+    rule = {"webhook": "bearer", "action": "bench.count", "parameters": {"numbers": "{{ event.body }}"}}
+    install(api, {"pack.yaml": {"ref": "hooks"}, "rules/count.yaml": rule})
+
+
+@case("A StackStorm workflow that passes 3.9 MB of integers to a task", {"count.py": COUNT})
+def task_with_integers(api, timed):
+    action = {"name": "pass_on", "runner_type": "orquesta", "entry_point": "workflows/pass_on.yaml"}
+    action["parameters"] = {"numbers": {"type": "array"}}
+    task = {
+        "action": "bench.count",
+        "input": {"numbers": "{{ ctx().numbers }}"},
+        "next": [{"publish": [{"count": "{{ result() }}"}]}],
+    }
+    flow = {"version": 1.0, "input": ["numbers"], "tasks": {"count": task}, "output": [{"count": "{{ ctx().count }}"}]}
+    pack = {"ref": "tasks", "name": "tasks", "author": "bench"}
+    install(api, {"pack.yaml": pack, "actions/pass_on.yaml": action, "actions/workflows/pass_on.yaml": flow})
+    body = encoded({"action": "tasks.pass_on", "parameters": {"numbers": INTEGERS}})
+
+    def disturb():
+        assert b'"count":%d' % len(INTEGERS) in run(api, body)
+
+    repeat(timed, disturb)
+
+
+@case("A trial of a rule that passes 3.9 MB of integers to its action", {"count.py": COUNT})
+def trial_with_integers(api, timed):
+    install_webhook(api)
+    body = encoded({"event": {"body": INTEGERS}})
+
+    def disturb():
+        assert b'"outcome":"started"' in api.post("/rules/hooks.count/test", content=body).content
+
+    repeat(timed, disturb)
+
+
 @case("A webhook whose rule passes 3.9 MB of integers to its action", {"count.py": COUNT})
 def webhook_with_integers(api, timed):
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "pack.yaml").write_text("ref: hooks\n")
-        Path(folder, "rules").mkdir()
-        rule = {"webhook": "bearer", "action": "bench.count", "parameters": {"numbers": "{{ event.body }}"}}
-        Path(folder, "rules/count.yaml").write_bytes(encoded(rule))
-        attune(api, "pack", "install", folder)
+    install_webhook(api)
     secret = attune(api, "rule", "secret", "hooks.count", "--generate")["secret"]
     headers = {"Authorization": f"Bearer {secret}", "Content-Type": "application/json"}
     url, body = api.base_url.copy_with(path="/hooks/default/hooks.count"), encoded(INTEGERS)

@@ -164,17 +164,27 @@ FOR_WORKER = _options_marked("for_worker")
 # `request` has the resolved ones, as the record shows them.
 
 _DEFAULTED = "defaulted"
+_DIGEST = "parameters_digest"
 
 
-def given_to_stored(request: RequestOptions, defaulted: Sequence[str]) -> str:
-    """Returns the column `given`. `defaulted` names the parameters that came from the action's defaults."""
-    return jsontext.dump(request.options_json() | {_DEFAULTED: defaulted})
+def given_to_stored(request: RequestOptions, defaulted: Sequence[str], digest: str | None) -> str:
+    """Returns the column `given`. `defaulted` names the parameters that came from the action's defaults.
+
+    `digest` stands for large parameters when their idempotency key comes again, so that the writer parses none.
+    """
+    return jsontext.dump(request.options_json() | {_DEFAULTED: defaulted} | ({_DIGEST: digest} if digest else {}))
 
 
 def given_from_stored(given: str) -> tuple[RequestJson, list[str]]:
     """Returns the options that the caller gave, and the names of the parameters that they left to the defaults."""
     options = jsontext.load(given)
+    options.pop(_DIGEST, None)
     return options, options.pop(_DEFAULTED)
+
+
+def digest_from_stored(given: str) -> str | None:
+    digest: str | None = jsontext.load(given).get(_DIGEST)
+    return digest
 
 
 def resolved_to_stored(options: ResolvedOptions) -> str:

@@ -115,7 +115,7 @@ class Services:
             database, wakeups, self.records, self.catalog, self.template_contexts, self.key_manager, settings
         )
         self.history_keys = HistoryKeys(self.key_manager)
-        steps = StepPreparer(self.environments, versions, self.tokens, self.executions)
+        steps = StepPreparer(self.environments, versions, self.tokens, self.executions, settings.limits)
         self.histories = Histories(database, self.records)
         self.adoptions = Adoptions(database, self.records)
         self.reruns = Reruns(database, self.records, self.executions, self.history_keys)

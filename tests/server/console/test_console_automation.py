@@ -189,6 +189,12 @@ def test_a_refused_event_comes_back_with_the_cause_and_what_was_typed(admin, eve
     assert f'value="{event_type}"' in reply.text and payload.strip() in words(reply)
 
 
+def test_a_trial_shows_the_start_of_large_parameters(server, admin):
+    apply(server, "wordy", event="say", action="core.echo", parameters={"message": "{{ event.word * 20000 }}"})
+    reply = admin.post("/rules/wordy/test", data={"csrf": admin.csrf, "payload": "word: 'la,'"})
+    assert "It would start core.echo" in words(reply) and '"parameters":{"message":"la,la,' in words(reply)
+
+
 def test_on_a_phone_a_rule_is_tried_sees_its_event_arrive_and_is_removed(server):
     message = {"message": "{{ event.host }}"}
     apply(server, "tried", event="try", action="core.echo", parameters=message, **{"if": "event.level == 'high'"})

@@ -22,7 +22,7 @@ from attune.server.automation.matching.trials import TrialInput
 from attune.server.automation.sensors import trigger_types
 from attune.server.http.bodies import read_json
 from attune.worker.output.results import apply_masking
-from support import scripted_workflows, workflows
+from support import packs, scripted_workflows, stackstorm_rules, stackstorm_workflows, workflows
 from support.automation import verdicts
 from support.packs import as_files
 
@@ -46,7 +46,7 @@ def lengths_parsed(monkeypatch):
     lengths = [0]
 
     def noting(parse):
-        return lambda text: lengths.append(len(text)) or parse(text)
+        return lambda text, **options: lengths.append(len(text)) or parse(text, **options)
 
     for module, name in (jsontext, "load"), (jsontext, "decode"), (json, "loads"):
         monkeypatch.setattr(module, name, noting(getattr(module, name)))
@@ -137,6 +137,77 @@ def test_a_rule_passes_on_a_large_payload_and_types_its_own_scalars_without_the_
         "n": 1,
         "s": "1.10",
     }
+
+
+@pytest.mark.parametrize("numbers", [[1], NUMBERS], ids=["small", "large"])
+def test_a_rules_parameters_may_be_only_as_deep_as_a_requests(automation, numbers):
+    def outcome_at(depth):
+        # The rule puts two levels around this.
+        nested = json.loads("[" * (depth - 2) + "]" * (depth - 2))
+        (outcome,) = automation.emit("go", {"numbers": numbers, "nested": nested})["outcomes"]
+        return outcome["outcome"], outcome["reason"]
+
+    automation.install({"pack.yaml": "ref: ops", "actions/a.py": "def run(values): pass"})
+    automation.apply("deep", "event: go\naction: ops.a\nparameters: {values: '{{ event }}'}")
+    assert outcome_at(64) == ("started", None)
+    assert outcome_at(65) == ("error", "The request is nested deeper than limits.depth (64).")
+
+
+@pytest.mark.parametrize("is_stackstorms", [False, True])
+def test_a_trial_shows_large_parameters_with_their_secrets_masked_and_as_text(automation, is_stackstorms):
+    automation.install(stackstorm_rules.PACK)
+    parameters = {"items": "{{ trigger.all }}" if is_stackstorms else "{{ event.all }}", "password": "open sesame"}
+    own_rule = json.dumps({"event": "st.seen", "action": "st.take", "parameters": parameters})
+    automation.apply("r", stackstorm_rules.rule(parameters=parameters) if is_stackstorms else own_rule)
+    trial = automation.store.run(
+        automation.services.trials.of_installed(automation.principal, "r", TrialInput({"all": 2 * NUMBERS}))
+    )
+    assert verdicts(trial) == ["started"]
+    assert json.loads(trial["requests"][0]["parameters"].text) == {"items": 2 * NUMBERS, "password": "********"}
+
+
+def test_the_server_does_not_parse_the_large_parameters_of_a_step_that_takes_code(automation, lengths_parsed):
+    declared = "{runner_type: shell, code: id, code_parameters: [cmd], parameters: {numbers: {}, cmd: {}}}"
+    automation.install({"pack.yaml": "ref: ops", "actions/a.yaml": declared})
+    scripted_workflows.prepare(automation)
+    flow = scripted_workflows.Flow(automation).start()
+    parameters = {"numbers": NUMBERS, "cmd": "id"}
+    lengths_parsed[:] = [0]
+    step = flow.add("step", "", details={"action": "ops.a"}, parameters_json=jsontext.dump(parameters))
+    assert max(lengths_parsed) < COUNT
+    assert automation.store.record(step["execution"])["parameters"] == parameters
+
+
+def test_a_task_with_large_parameters_has_them_cast_and_its_data_quoted(server):
+    text = """
+        input: [items, name]
+        tasks:
+          a: {action: st.take, input: {items: "{{ ctx('items') }}", count: "5"}}
+          b: {action: st.local, input: {cmd: "echo {{ ctx().name }}"}}
+    """
+    pack = stackstorm_workflows.pack_with(text, {"items": {"type": "array"}, "name": {"type": "string"}})
+    name = "$(id)" + "," * COUNT
+    record = server.wait(packs.submit(server, pack, "flow", {"items": NUMBERS, "name": name}))
+    assert record["error"] is None
+    steps = {step["action"]: server.get(step) for step in workflows.steps_of(server, record)}
+    assert steps["st.take"]["parameters"].items() >= {"items": NUMBERS, "count": 5}.items()
+    assert server.file(steps["st.local"]).decode() == f"{name}\n"
+
+
+@pytest.mark.parametrize("numbers", [[1], NUMBERS], ids=["small", "large"])
+def test_a_key_that_comes_again_is_compared_by_value_and_large_parameters_are_not_parsed_for_that(
+    automation, lengths_parsed, numbers
+):
+    def submit(**parameters):
+        return automation.store.submit("a", parameters=parameters, idempotency_key="once")
+
+    automation.install({"pack.yaml": "ref: demo", **{f"actions/{name}": ECHO[name] for name in ECHO}})
+    first = submit(numbers=numbers, password="open sesame")
+    assert submit(password="open sesame", numbers=[*numbers[:-1], float(numbers[-1])]) == first
+    for changed in {"numbers": [*numbers, 0]}, {"numbers": []}, {"password": "another one"}, {"greeting": "héllo"}:
+        with pytest.raises(RefusedError, match=r"differs in its parameters\."):
+            submit(**{"numbers": numbers, "password": "open sesame"} | changed)
+    assert max(lengths_parsed) < COUNT
 
 
 class Upload:

@@ -77,10 +77,15 @@ def parse(text: str, depth: int, subject: str, envelope: int = 0) -> Any:
         value = decode(text)
     except RecursionError:
         raise too_deep(subject, depth) from None
+    check_depth(text, depth, subject, envelope)
+    return value
+
+
+def check_depth(text: str, depth: int, subject: str, envelope: int = 0) -> None:
+    """Raises TooLargeError if JSON is nested past `depth`, not counting its outermost `envelope` levels."""
     has_enough_brackets = text.count("[") + text.count("{") > depth
     if has_enough_brackets and depth_of(text) > depth + envelope:
         raise too_deep(subject, depth)
-    return value
 
 
 def is_json(text: str, depth: int, subject: str = "The value") -> bool:

@@ -1,6 +1,8 @@
 """A request's parameters once the action's defaults are merged in, and the part of them that is secret."""
 
+import json
 from collections.abc import Sequence
+from hashlib import sha256
 from typing import NamedTuple
 
 from attune.common.errors import RefusedError
@@ -47,6 +49,21 @@ def passed_values(stored: str, secrets: Hidden, defaulted: Sequence[str]) -> Par
 
 def passed_json(stored: str, secrets: Hidden, defaulted: Sequence[str]) -> str:
     return jsontext.dump(passed_values(stored, secrets, defaulted))
+
+
+def passed_digest(stored: str, defaulted: Sequence[str]) -> str:
+    """Returns a hash of what the caller of a stored execution gave, whatever its order and however it spelt a number.
+
+    Secrets count as their masks, since the hash of a weak secret would give it away.
+    """
+    parameters = json.loads(stored, parse_float=_as_int_if_whole)
+    passed = {name: value for name, value in parameters.items() if name not in defaulted}
+    return sha256(json.dumps(passed, sort_keys=True).encode()).hexdigest()
+
+
+def _as_int_if_whole(text: str) -> int | float:
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def shown_and_hidden(

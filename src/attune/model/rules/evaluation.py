@@ -53,6 +53,11 @@ class RenderedRequest(NamedTuple):
     They are pickled, since JSON would lose which of them are plain scalars of the rule's YAML, and have no type yet.
     """
 
+    def packed(self) -> "RenderedRequest":
+        """Returns the request with its parameters as `large_parameters`."""
+        fields = dict(self.fields)
+        return self._replace(large_parameters=pickle.dumps(fields.pop("parameters", {})), fields=fields)
+
     def unpacked(self) -> "RenderedRequest":
         """Returns the request with its parameters among the `fields`, however large they are."""
         if self.large_parameters is None:
@@ -113,7 +118,7 @@ def evaluate(rule: Rule, payload: str, limits: Limits) -> Evaluation:
             room -= len(text)
             is_one_of_many = kept_size > large_values.MOST_BYTES_IN_PLACE and len(text) > unparsed.LONGEST_PARSED
             if is_one_of_many or large_values.is_large(text):
-                result = _packed(result)
+                result = result.packed()
             else:
                 kept_size += len(text)
         if room < 0:
@@ -124,11 +129,6 @@ def evaluate(rule: Rule, payload: str, limits: Limits) -> Evaluation:
             ]
         evaluation.append(result)
     return evaluation
-
-
-def _packed(request: RenderedRequest) -> RenderedRequest:
-    fields = dict(request.fields)
-    return request._replace(large_parameters=pickle.dumps(fields.pop("parameters", {})), fields=fields)
 
 
 def typed_large_parameters(pickled: bytes, schema: Schema) -> RawJson[Parameters]:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from attune.common import large_values
 from attune.common.formats import jsontext
 from attune.common.schema.scalars import as_yaml_1_1, declared_types, from_text
 from attune.guest.conventions.stackstorm.users import SYSTEM_USER
@@ -53,12 +54,13 @@ def render_request(ask: Ask, rule: Rule, action: Action | None, payload: str, li
         # One of our own actions may declare several types, which StackStorm's casts do not know.
         if isinstance(value, str) and not action.templated and declared_types(schemas[name]) - {"string"}:
             parameters[name] = from_text(value, schemas[name], limits.depth)
-    return RenderedRequest(
+    request = RenderedRequest(
         {"action": rule.action, "parameters": parameters},
         frozenset(name for name in parameters if "trigger" in renderer.names_used.get(name, ())),
         [path for path in renderer.secret_paths if path[0] in parameters],
         scope.decrypted_values,
     )
+    return request.packed() if large_values.is_large(jsontext.as_text(parameters)) else request
 
 
 def _unknown_action(ref: str) -> Action:

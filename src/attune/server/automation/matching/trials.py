@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from attune.common import large_values
 from attune.common.background import threads
 from attune.common.clock import timestamp
 from attune.common.errors import NotFoundError, RefusedError
-from attune.common.formats import raw_json
+from attune.common.formats import jsontext, raw_json
+from attune.common.formats.raw_json import RawJson
 from attune.common.schema.scalars import typed
 from attune.common.schema.secret_fields import MASK, with_values
 from attune.model.limits import Limits
@@ -138,7 +140,7 @@ class Trials:
         return TrialReply(
             # StackStorm's criteria alone decide that, and no error comes of them.
             matches=bool(requests) or bool(rule.stackstorm and outcomes[0]["outcome"] != "no_match"),
-            requests=await threads.compute(lambda: [_shown_request(request, subject) for request in requests]),
+            requests=await _shown_requests(requests, subject),
             outcomes=outcomes,
             next=ticks,
             schedule_in_words=schedule.in_words() if schedule else None,
@@ -164,12 +166,23 @@ async def _warnings_about(rule: Rule, payload: str | None) -> list[str]:
     return []
 
 
-def _shown_request(rendered: "RenderedRequest", subject: _Subject) -> RequestJson:
+async def _shown_requests(requests: list["RenderedRequest"], subject: _Subject) -> list[RequestJson]:
+    show = partial(_show_each, requests, subject.action, subject.is_callers_own)
+    if any(request.large_parameters for request in requests):
+        return await large_values.in_a_process(show)
+    return await threads.compute(show)
+
+
+def _show_each(requests: list["RenderedRequest"], action: Action | None, is_callers_own: bool) -> list[RequestJson]:
+    return [_shown_request(request, action, is_callers_own) for request in requests]
+
+
+def _shown_request(rendered: "RenderedRequest", action: Action | None, is_callers_own: bool) -> RequestJson:
+    """Returns a request with its secrets masked. Large parameters are a `RawJson`."""
     request = rendered.unpacked().fields
     parameters = with_values(request.get("parameters", {}), [(path, MASK) for path in rendered.secret_paths])
-    if subject.action is None and subject.is_callers_own:
-        return request | {"parameters": typed(parameters, {})}
-    return request | {"parameters": shown_parameters(parameters, subject.action)}
+    shown = typed(parameters, {}) if action is None and is_callers_own else shown_parameters(parameters, action)
+    return request | {"parameters": RawJson(jsontext.dump(shown)) if rendered.large_parameters else shown}
 
 
 def _outcome_of(number: int, item: PlannedRun | NoRun) -> TrialOutcome:

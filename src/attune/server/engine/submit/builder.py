@@ -19,6 +19,7 @@ from attune.model.request import (
     ExecutionRequest,
     RequestOptions,
     ResolvedOptions,
+    digest_from_stored,
     given_from_stored,
     given_to_stored,
     resolved_to_stored,
@@ -66,9 +67,12 @@ class ExecutionBuilder:
         self._default_timeout = action.timeout or settings.worker.task_timeout
         self._schedulings: dict[tuple[str, float | None, str | None], _Scheduling] = {}
 
-    def build(self, request: ExecutionRequest, parameters: CheckedParameters) -> NewExecution:
+    def build(
+        self, request: ExecutionRequest, parameters: CheckedParameters, digest: str | None = None
+    ) -> NewExecution:
+        """Builds an execution. Large parameters that have an idempotency key need their `passed_digest`."""
         action, origin = self.action, self._origin
-        given = given_to_stored(request, parameters.defaulted)
+        given = given_to_stored(request, parameters.defaulted, digest)
         scheduling = self._scheduling_of(request, given, parameters)
         row = NewRow(
             uuid=store.new_uuid(time.time()),
@@ -191,7 +195,7 @@ def copy_for_worker(execution: NewExecution, worker: str, reserved_for: str | No
         uuid=store.new_uuid(time.time()),
         idempotency_key=row.idempotency_key if keeps_key else None,
         request=resolved_to_stored(options),
-        given=given_to_stored(RequestOptions(**given_options, on=worker), defaulted),
+        given=given_to_stored(RequestOptions(**given_options, on=worker), defaulted, digest_from_stored(row.given)),
         demand=_demand(execution.action, options, row.environment_id, row.parent, reserved_for),
         reserved_for=reserved_for,
     )

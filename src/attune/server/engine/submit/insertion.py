@@ -6,13 +6,15 @@ from itertools import groupby
 from attune.common.errors import RefusedError
 from attune.common.formats import jsontext
 from attune.common.schema.secret_fields import Hidden
+from attune.model.packs.parameters import passed_digest, passed_values
+from attune.model.request import digest_from_stored, given_from_stored
 from attune.server.db.transaction import ReadTx, WriteTx
 from attune.server.engine.lifecycle import transitions
 from attune.server.engine.records import secrets_store
 from attune.server.engine.submit import store
-from attune.server.engine.submit.parsing import request_json_of
+from attune.server.engine.submit.parsing import fields_of
 from attune.server.engine.submit.store import RequestRow
-from attune.server.engine.submit.types import EarlierExecution, Inserted, NewExecution
+from attune.server.engine.submit.types import EarlierExecution, Inserted, NewExecution, NewRow
 from attune.server.engine.workflows import listening
 from attune.server.keys.service import KeyManager
 
@@ -38,21 +40,38 @@ def find_earlier(tx: WriteTx, key_manager: KeyManager, execution: NewExecution) 
     earlier = store.lock_idempotency_key(tx, row.idempotency_key) if row.idempotency_key else None
     if earlier is None:
         return None
-    earlier_secrets, secrets = decrypt_parameters(tx, key_manager, earlier), execution.secret_parameters
-    is_stored_alike = (earlier.parameters, earlier.given) == (row.parameters, row.given)
-    if is_stored_alike and jsontext.dump(earlier_secrets) == jsontext.dump(secrets):
-        # This is the usual case, and parsing large parameters would hold up the writer.
-        earlier, row = earlier._replace(parameters="{}"), row._replace(parameters="{}")
-        earlier_secrets = secrets = []
-    before = request_json_of(earlier, earlier_secrets)
-    before |= {"parent": earlier.parent, WORKERS: earlier.operation is not None}
+    before = fields_of(earlier) | {"parent": earlier.parent, WORKERS: earlier.operation is not None}
     if earlier.operation:
         # The operation chose the worker. Its caller did not.
         del before["on"]
-    again = request_json_of(row, secrets)
-    again |= {"parent": row.parent, WORKERS: row.operation is not None}
-    differences = frozenset(name for name in before.keys() | again.keys() if before.get(name) != again.get(name))
-    return EarlierExecution(earlier.id, earlier.operation, differences)
+    again = fields_of(row) | {"parent": row.parent, WORKERS: row.operation is not None}
+    differences = {name for name in before.keys() | again.keys() if before.get(name) != again.get(name)}
+    if not _has_same_parameters(execution, earlier, decrypt_parameters(tx, key_manager, earlier)):
+        differences.add("parameters")
+    return EarlierExecution(earlier.id, earlier.operation, frozenset(differences))
+
+
+def _has_same_parameters(execution: NewExecution, earlier: RequestRow, earlier_secrets: Hidden) -> bool:
+    row, secrets = execution.row, execution.secret_parameters
+    is_stored_alike = (earlier.parameters, earlier.given) == (row.parameters, row.given)
+    if is_stored_alike and jsontext.dump(earlier_secrets) == jsontext.dump(secrets):
+        # This is the usual case, and needs no parsing.
+        return True
+    has_digest = digest_from_stored(earlier.given) or digest_from_stored(row.given)
+    comparable = _passed_by_digest if has_digest else _passed
+    return comparable(earlier, earlier_secrets) == comparable(row, secrets)
+
+
+def _passed(row: NewRow | RequestRow, secrets: Hidden) -> object:
+    _, defaulted = given_from_stored(row.given)
+    return passed_values(row.parameters, secrets, defaulted)
+
+
+def _passed_by_digest(row: NewRow | RequestRow, secrets: Hidden) -> object:
+    """Returns the digest of the caller's parameters, and their secrets by place. Large ones have the digest stored."""
+    _, defaulted = given_from_stored(row.given)
+    digest = digest_from_stored(row.given) or passed_digest(row.parameters, defaulted)
+    return digest, {tuple(path): value for path, value in secrets if path[0] not in defaulted}
 
 
 def refuse_reuse_of_key(earlier_id: int, differences: Collection[str]) -> None:

@@ -38,19 +38,18 @@ def parse_request(document: object) -> ExecutionRequest:
     return ExecutionRequest.from_json(fields)
 
 
-def request_json_of(row: NewRow | RequestRow, secret_parameters: Hidden) -> RequestJson:
-    """Returns what an execution's caller asked for, without the parameters that the action's defaults added."""
-    options, defaulted = given_from_stored(row.given)
-    passed = passed_values(row.parameters, secret_parameters, defaulted)
-    return options | {"action": row.action, "parameters": passed, "context": json.loads(row.context)}
+def fields_of(row: NewRow | RequestRow) -> RequestJson:
+    """Returns what an execution's caller asked for, apart from the parameters."""
+    options, _ = given_from_stored(row.given)
+    return options | {"action": row.action, "context": json.loads(row.context)}
 
 
 async def request_of(row: RequestRow, secret_parameters: Hidden) -> ExecutionRequest:
-    """Returns the request in `request_json_of`. Large parameters stay text."""
-    if not large_values.is_large(row.parameters):
-        return parse_request(request_json_of(row, secret_parameters))
+    """Returns an execution's request, without the parameters that its action's defaults added. Large ones stay text."""
     text = row.parameters
     _, defaulted = given_from_stored(row.given)
+    if not large_values.is_large(text):
+        return parse_request(fields_of(row) | {"parameters": passed_values(text, secret_parameters, defaulted)})
     if secret_parameters or defaulted:
         text = await large_values.in_a_process(passed_json, text, secret_parameters, defaulted)
-    return parse_request(request_json_of(row._replace(parameters="{}"), []) | {"parameters": RawJson(text)})
+    return parse_request(fields_of(row) | {"parameters": RawJson(text)})

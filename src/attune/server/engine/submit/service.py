@@ -29,7 +29,7 @@ from attune.config import Settings
 from attune.model.authority import Authority
 from attune.model.packs.action import SENSOR_PREFIX, Action, PackVersion
 from attune.model.packs.confinement import Confinement
-from attune.model.packs.parameters import parse_parameters
+from attune.model.packs.parameters import passed_digest
 from attune.model.principal import Principal, Right
 from attune.model.request import ExecutionRequest, RequestJson
 from attune.packs.needs import STACKSTORM
@@ -163,11 +163,6 @@ class Executions:
             principal, request, origin, builders, [path for path, _ in stored.secret_parameters]
         )
         return replace(execution, inherited_secrets=stored.inherited_secrets)
-
-    def with_parameters(self, request: ExecutionRequest, text: str, must_parse: bool) -> ExecutionRequest:
-        """Adds parameters that came as unchecked JSON. Unless the caller has to read them, they stay text."""
-        depth = self._settings.limits.depth
-        return replace(request, parameters=parse_parameters(text, depth) if must_parse else RawJson(text))
 
     def insert(self, tx: WriteTx, executions: Sequence[NewExecution]) -> list[Inserted]:
         """Inserts prepared executions in the caller's transaction. It changes no argument, so it can be tried again.
@@ -303,15 +298,22 @@ class Executions:
         self, principal: Principal, request: ExecutionRequest, builder: ExecutionBuilder, known_secrets: Sequence[Path]
     ) -> NewExecution:
         passed = request.parameters
-        # A rule, a form or a workflow's task gives its parameters parsed, however large they are.
-        if isinstance(passed, dict) and passed and large_values.is_large(text := jsontext.dump(passed)):
-            passed = RawJson(text)
-            request = replace(request, parameters=passed)
+        # A rule, a form or a workflow's task may give its parameters parsed, however large or deep they are.
+        if isinstance(passed, dict) and passed:
+            text = jsontext.dump(passed)
+            if large_values.is_large(text):
+                passed = RawJson(text)
+                request = replace(request, parameters=passed)
+            else:
+                jsontext.check_depth(text, self._settings.limits.depth, "The request")
         if isinstance(passed, dict) and not builder.action.templated and builder.parameters.is_quick(passed):
             parameters = builder.parameters.check(passed, known_secrets)
         else:
             parameters = await self._check_slow_parameters(principal, request, builder, known_secrets)
-        return builder.build(request, parameters)
+        digest = None
+        if request.idempotency_key and large_values.is_large(parameters.shown_text):
+            digest = await large_values.in_a_process(passed_digest, parameters.shown_text, parameters.defaulted)
+        return builder.build(request, parameters, digest)
 
     async def _builder(
         self, principal: Principal, origin: Origin, version: PackVersion, action: Action

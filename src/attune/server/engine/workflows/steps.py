@@ -4,8 +4,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from attune.common.errors import ForbiddenError, NotFoundError, RefusedError, shorten
-from attune.guest.workflow.protocol import AskedEntry
+from attune.common.formats.raw_json import RawJson
+from attune.guest.workflow.protocol import AskedEntry, TaskDetails
 from attune.model.authority import Authority
+from attune.model.limits import Limits
 from attune.model.packs.action import STEP_SEPARATOR, Action, PackVersion
 from attune.model.packs.confinement import Confinement
 from attune.model.packs.notify import CORE_NOTIFY
@@ -19,8 +21,9 @@ from attune.server.engine.submit.permissions import CodeFromDataError
 from attune.server.engine.submit.reservation import Reservation
 from attune.server.engine.submit.service import Executions
 from attune.server.engine.submit.types import NewExecution, Origin
-from attune.server.engine.workflows import listening, tasks
+from attune.server.engine.workflows import listening
 from attune.server.engine.workflows.rights import WorkflowRights
+from attune.server.engine.workflows.step_parameters import StepParameterReader
 from attune.server.engine.workflows.types import WorkflowState
 from attune.server.environments.service import Environments
 from attune.server.tokens.service import Tokens
@@ -53,12 +56,13 @@ class StepPreparer:
     """Prepares the steps of workflows."""
 
     def __init__(
-        self, environments: Environments, versions: PackVersions, tokens: Tokens, executions: Executions
+        self, environments: Environments, versions: PackVersions, tokens: Tokens, executions: Executions, limits: Limits
     ) -> None:
         self._environments = environments
         self._versions = versions
         self._tokens = tokens
         self._executions = executions
+        self._depth = limits.depth
 
     async def parent(self, state: WorkflowState) -> Parent:
         found = await self._versions.action(state.environment_id, state.pack_digest, state.action)
@@ -90,17 +94,11 @@ class StepPreparer:
                 listening.require_right_to_send(rights.caller, action)
         task = entry.get("task") if parent.has_tasks else None
         if "parameters_json" in entry:
-            must_parse = bool(task or action.code_parameters)
-            request = self._executions.with_parameters(request, entry["parameters_json"], must_parse)
-        if task:
-            request = tasks.completed(request, task, action, state)
-        if task and action.code_parameters:
-            request, data_parameters = tasks.with_data_as_text(request, task, action, rights)
-            principal = replace(principal, data_parameters=frozenset(data_parameters))
-        elif action.code_parameters:
-            given_as_code = await self._given_as_code(state, workflow, principal)
-            data_parameters = rights.data_parameters(request, action, given_as_code)
-            principal = replace(principal, data_parameters=frozenset(data_parameters))
+            request = replace(request, parameters=RawJson(entry["parameters_json"]))
+        if task or action.code_parameters:
+            reader = await self._parameter_reader(parent, action, task)
+            request, data_parameters = await reader.read(request)
+            principal = replace(principal, data_parameters=data_parameters)
 
         origin = Origin(
             parent=state.id,
@@ -158,12 +156,12 @@ class StepPreparer:
             is_remote=state.incarnation.startswith(REMOTE_PREFIX) and not workflow.starts_code,
         )
 
-    async def _given_as_code(self, state: WorkflowState, workflow: Action, principal: Principal) -> list[object]:
-        """Returns the values that the workflow's caller has given to its own `code_parameters`."""
-        if not workflow.code_parameters:
-            return []
-        parameters = (await self._executions.stored_request(principal, str(state.id))).request.parsed_parameters
-        return [parameters[name] for name in workflow.code_parameters if name in parameters]
+    async def _parameter_reader(self, parent: Parent, action: Action, task: TaskDetails | None) -> StepParameterReader:
+        state, workflow, _, principal, rights = parent
+        own_request = None
+        if workflow.code_parameters and not task:
+            own_request = (await self._executions.stored_request(principal, str(state.id))).request
+        return StepParameterReader(action, task, state, rights, self._depth, own_request, workflow.code_parameters)
 
     async def _find_in_own_pack(self, state: WorkflowState, ref: str) -> tuple[PackVersion, Action]:
         if found := await self._versions.action(state.environment_id, state.pack_digest, ref):

@@ -5,7 +5,9 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from attune.common.errors import RefusedError
-from attune.common.formats import jsontext
+from attune.common.formats import jsontext, raw_json
+from attune.common.formats.raw_json import RawJson
+from attune.model.request import RequestJson
 from attune.server.automation.matching.trials import TrialInput, payload_of_tick
 from attune.server.automation.rules.types import RuleReply, TrialReply
 from attune.server.console.auth import Operator, posted
@@ -59,4 +61,10 @@ async def _form(
     lacks_body: bool = False,
 ) -> Response:
     values = {"rule": rule, "payload": payload, "trial": trial, "error": error, "lacks_body": lacks_body}
-    return await page(ctx, "automation/trial", 422 if error else 200, most_shown=ROWS, **values)
+    requests = [_readable(request) for request in trial["requests"][:ROWS]] if trial else []
+    return await page(ctx, "automation/trial", 422 if error else 200, most_shown=ROWS, requests=requests, **values)
+
+
+def _readable(request: RequestJson) -> str:
+    """Returns a request as indented JSON. Large parameters are not parsed for that, so they stay on one line."""
+    return raw_json.dump(request) if isinstance(request["parameters"], RawJson) else jsontext.for_people(request)
