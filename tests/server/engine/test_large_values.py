@@ -210,6 +210,17 @@ def test_a_key_that_comes_again_is_compared_by_value_and_large_parameters_are_no
     assert max(lengths_parsed) < COUNT
 
 
+def test_secret_parameters_are_limited_in_their_number_and_in_the_size_of_their_names(automation):
+    declared = "{runner_type: shell, code: id, parameters: {keys: {secret: true}, other: {}}}"
+    automation.install({"pack.yaml": "ref: demo", "actions/a.yaml": declared})
+    store = automation.store
+    assert store.record(store.submit("a", parameters={"keys": [0] * 9_999}))["parameters"] == {"keys": "********"}
+    with pytest.raises(RefusedError, match="secret parameters have more than 10,000 JSON values"):
+        store.submit("a", parameters={"keys": [0] * 10_000})
+    with pytest.raises(RefusedError, match="names of the secret parameters are past 1 MiB"):
+        store.submit("a", parameters={"keys": "open sesame", "other": {"x" * 2000: ["open sesame"] * 1000}})
+
+
 class Upload:
     headers = {}  # noqa: RUF012
 

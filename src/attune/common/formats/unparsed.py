@@ -23,7 +23,7 @@ def read_body(data: bytes, place: Place, depth: int, envelope: int, most_values:
     except ValueError as error:
         raise not_json(error) from None
     _set_aside(document, place)
-    if _has_more_values_than(most_values, document):
+    if has_more_values_than(most_values, document):
         raise too_many_values(most_values)
     return document
 
@@ -49,7 +49,7 @@ def _set_aside(document: Any, place: Place) -> None:
             document[step] = RawJson(text)
 
 
-def _has_more_values_than(limit: int, document: Any) -> bool:
+def has_more_values_than(limit: int, document: Any) -> bool:
     """Tells whether a document has more values than that. One that is set aside counts as one."""
     # The list grows while it is walked.
     values = [document]

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple, Self
 
-from attune.common.formats import jsontext
+from attune.common.errors import TooLargeError, size_text
+from attune.common.formats import jsontext, unparsed
 from attune.common.schema.pack_validation import PackValidator
 from attune.common.schema.secret_fields import Hidden, has_secret, secret_paths
 from attune.common.schema.subschemas import Path, Schema
 from attune.common.schema.validation import with_defaults
-from attune.model.limits import Limits
+from attune.model.limits import MIB, Limits
 from attune.model.packs.action import Action
 from attune.model.packs.parameters import RenderedParameters, fill, parse_parameters, shown_and_hidden
 from attune.model.packs.variables import PARAMETER_PREFIX, refuse_unfit
@@ -19,6 +20,9 @@ from attune.model.values import Parameters
 from attune.server.engine.submit import permissions
 
 _RUNNERS_WITHOUT_VARIABLES = ("python", "node")
+# The writer encrypts and decrypts secret parameters with the place of each, and a worker masks each value in them.
+_MOST_SECRET_VALUES = 10_000
+_MOST_SIZE_OF_SECRET_NAMES = MIB
 
 
 class CheckedParameters(NamedTuple):
@@ -109,6 +113,8 @@ class ParameterChecker:
     def _finish(
         self, passed: Parameters, values: Parameters, text: str, shown: Parameters, secrets: Hidden
     ) -> CheckedParameters:
+        if secrets:
+            _refuse_too_many(secrets)
         if _gets_variables(self._action):
             refuse_unfit(PARAMETER_PREFIX, values, "parameter")
         defaulted = [name for name in values if name not in passed]
@@ -119,6 +125,16 @@ class ParameterChecker:
             secrets=secrets,
             defaulted=defaulted,
         )
+
+
+def _refuse_too_many(secrets: Hidden) -> None:
+    remedy = "Mark only the secret fields, or pass the secrets as one string."
+    # The list around them counts as a value too.
+    if unparsed.has_more_values_than(_MOST_SECRET_VALUES + 1, [value for _, value in secrets]):
+        raise TooLargeError(f"The secret parameters have more than {_MOST_SECRET_VALUES:,} JSON values. {remedy}")
+    if sum(len(f".{step}") for path, _ in secrets for step in path) > _MOST_SIZE_OF_SECRET_NAMES:
+        size = size_text(_MOST_SIZE_OF_SECRET_NAMES)
+        raise TooLargeError(f"The full names of the secret parameters are past {size} in all. {remedy}")
 
 
 def _only(parameters: Parameters, names: Sequence[str | None]) -> Parameters:
