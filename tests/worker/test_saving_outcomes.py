@@ -106,6 +106,12 @@ def test_an_outcome_is_saved_before_a_cancel_takes_effect_however_often_that_com
     assert KEY.open_text("result", asyncio.run(finish())) == RESULT
 
 
+def test_a_long_result_is_saved_with_all_its_escapes(tmp_path):
+    outcome = Outcome(result=json.dumps(['"é\\😀'] * 50_000, ensure_ascii=False))
+    pending = PendingOutcome(id=1, uuid="uuid", outcome=outcome, messages=[], is_sealed=False, files=[])
+    assert json.loads(pending.save(tmp_path).read_text())["outcome"]["result"] == outcome.result
+
+
 def test_a_long_sealed_text_is_one_run_of_base64_and_damage_to_it_is_noticed():
     sealed = KEY.seal_text("result", RESULT)
     assert sealed == "!" + b64encode(b64decode(sealed[1:], validate=True)).decode()

@@ -15,7 +15,7 @@ from typing import NotRequired, TypedDict
 
 from attune.common.clock import now, timestamp
 from attune.common.errors import RefusedError, StorageError
-from attune.common.formats import jsontext
+from attune.common.formats import raw_json
 from attune.guest.files import write_private
 from attune.home.spool_files import ResumePoint, SpooledFile
 from attune.model.outcome import Outcome, Report
@@ -44,7 +44,10 @@ class PendingOutcome:
         """Writes the outcome's file atomically, and returns its path."""
         path = directory / f"outcome-{self.id}.json"
         partial = f"{path}.partial"
-        write_private(partial, jsontext.dump(_to_json(self)).encode())
+        document = _to_json(self)
+        result = self.outcome.result and raw_json.of_string(self.outcome.result)
+        text = raw_json.dump({**document, "outcome": {**document["outcome"], "result": result}})
+        write_private(partial, text.encode())
         os.rename(partial, path)
         return path
 

@@ -10,6 +10,7 @@ T = TypeVar("T")
 # The encoder writes this where each raw text belongs. It is random and is never sent, so no user's string can equal it.
 _PLACEHOLDER = os.urandom(16).hex()
 _ENCODED_PLACEHOLDER = f'"{_PLACEHOLDER}"'
+_ENCODED_AT_ONCE = 1 << 18
 
 
 class RawJson(Generic[T]):
@@ -23,6 +24,13 @@ class RawJson(Generic[T]):
         """The parsed text. Do not change it, since it is parsed only once."""
         value: T = json.loads(self.text)
         return value
+
+
+def of_string(text: str) -> RawJson[str]:
+    """Encodes a long string in pieces, between which a thread lets others have Python's lock."""
+    starts = range(0, len(text), _ENCODED_AT_ONCE)
+    pieces = (json.dumps(text[start : start + _ENCODED_AT_ONCE])[1:-1] for start in starts)
+    return RawJson("".join(['"', *pieces, '"']))
 
 
 def dump(document: object) -> str:
