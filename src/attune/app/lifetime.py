@@ -53,7 +53,7 @@ def run_until_stopped(
             await _Lifetime(process).run(serve_http, on_ready)
 
     descriptors.raise_limit_to(_DESCRIPTORS)
-    allocator.release_large_blocks()
+    allocator.limit_unused_memory()
     with tracing.exporting(name):
         uvloop.run(main())
 
