@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import nullcontext, suppress
 
 from attune.common.background.loops import Loop
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _WORK = "Publishing events"
 # One `completed` has the errors of a whole batch. With the longest errors it still fits RabbitMQ's default of 16 MiB.
 _BATCH = 100
-# The first ending goes at once. Those that follow closely share their read, their write and their `completed`.
+# The first ending goes at once. Those that follow closely share their read and their `completed`.
 _PACE_SECONDS = 0.1
 _IDLE_SECONDS = 3600
 _LAST_FLUSH_SECONDS = 2
@@ -54,6 +54,11 @@ class Publisher:
 
     async def publish_endings(self, ids: list[int]) -> None:
         """Publishes endings and acknowledges them. Those that the broker does not answer for stay in the outbox."""
+        async for published in self._publish_in_batches(ids):
+            await self._database.write(outbox_relay.acknowledge, published)
+
+    async def _publish_in_batches(self, ids: list[int]) -> AsyncIterator[list[int]]:
+        """Yields the IDs of each batch that the broker has answered for, and stops at the first that it has not."""
         for start in range(0, len(ids), _BATCH):
             batch = ids[start : start + _BATCH]
             deliveries = await self._publish_batch(batch)
@@ -66,7 +71,7 @@ class Publisher:
                     " execution(s) %s. The other queues have them, so they are not sent again.",
                     ", ".join(map(str, batch)),
                 )
-            await self._database.write(outbox_relay.acknowledge, batch)
+            yield batch
 
     async def _publish_batch(self, ids: list[int]) -> set[Delivery]:
         executions = await self._database.read_one_statement(store.ending_details, ids)
@@ -86,4 +91,6 @@ class Publisher:
             ids = self._unpublished_endings
             self._unpublished_endings = []
             with suppress_outage(_WORK):
-                await self.publish_endings(ids)
+                async for published in self._publish_in_batches(ids):
+                    # The outbox relay waits for longer than this is deferred, before it sends them again.
+                    self._database.write_deferred(outbox_relay.acknowledge, published)

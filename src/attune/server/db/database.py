@@ -125,6 +125,14 @@ class Database:
             raise UnreachableError(self._why_closed)
         return self._writer.submit(change, item)
 
+    def write_deferred(self, change: Callable[[WriteTx, Item], object], item: Item) -> None:
+        """Makes a change in the next commit that this process needs anyway, or after a second in one of its own.
+
+        If it fails, it is dropped without a word. So it is only for a change whose loss makes some work be done again.
+        """
+        if self._writer:
+            self._writer.defer(lambda tx, _: [change(tx, item)], None)
+
     def write_without_foreign_keys(self, change: Callable[[WriteTx], T]) -> asyncio.Future[T]:
         """Makes a change as `write` does, but SQLite checks no foreign key, so the change has to keep them itself.
 

@@ -25,6 +25,7 @@ SetUp = Callable[[Connection], AbstractContextManager[None]]
 _LARGEST_GROUP = 500
 _TRIES = 3
 _STOP_SECONDS = 5
+_LONGEST_DEFERRAL_SECONDS = 1
 
 
 class Dispatcher(Protocol):
@@ -75,6 +76,8 @@ class Writer:
         self._on_commit = on_commit
         self._loop = asyncio.get_running_loop()
         self._gathered: list[_Change] = []
+        self._deferred: list[_Change] = []
+        self._deferral_timer: asyncio.TimerHandle | None = None
         # None tells the thread to stop.
         self._handed_over: queue.SimpleQueue[list[_Change] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="attune-writer", daemon=True)
@@ -91,6 +94,15 @@ class Writer:
         self._gathered.append(change)
         return change.future
 
+    def defer(self, write: BatchWrite, item: object) -> None:
+        """Queues a change that joins the next commit, and that causes one only if none comes soon."""
+        change = _Change(write, item, self._loop.create_future(), None)
+        # Nobody waits for its result or its error.
+        change.future.cancel()
+        self._deferred.append(change)
+        if self._deferral_timer is None:
+            self._deferral_timer = self._loop.call_later(_LONGEST_DEFERRAL_SECONDS, self._hand_over)
+
     def stop(self) -> bool:
         """Commits the changes that are waiting, and returns whether the thread has ended in time."""
         self._hand_over()
@@ -99,9 +111,12 @@ class Writer:
         return not self._thread.is_alive()
 
     def _hand_over(self) -> None:
-        if self._gathered:
-            self._handed_over.put(self._gathered)
-            self._gathered = []
+        if self._deferral_timer:
+            self._deferral_timer.cancel()
+            self._deferral_timer = None
+        if changes := self._deferred + self._gathered:
+            self._handed_over.put(changes)
+            self._deferred, self._gathered = [], []
 
     def _finish(self, changes: list[_Change], committed: WriteTx | None) -> None:
         for change in changes:
