@@ -100,6 +100,9 @@ class DirectLink:
     def instance_id(self) -> str | None:
         return self._registered_id if self._begin else None
 
+    def is_full(self) -> bool:
+        return len(self._handed_over) >= self._registration.slots
+
     def ended_ids(self) -> list[int]:
         return list(self._ended)
 

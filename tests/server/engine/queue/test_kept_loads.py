@@ -9,6 +9,7 @@ import pytest
 
 from attune.model.outcome import Report
 from attune.server.db import topics
+from attune.server.db.pending_wakeups import PendingWakeups
 from attune.server.engine.lifecycle import report_store, starts
 from attune.server.engine.queue import roster as roster_module
 from attune.server.engine.queue.placement import PlacementPass
@@ -29,8 +30,9 @@ from support.store import Store
 class Local:
     """The worker in a dispatcher's own process."""
 
-    def __init__(self, instance_id):
+    def __init__(self, instance_id, is_full=True):
         self.instance_id, self.ended, self.started = instance_id, [], []
+        self.is_full = lambda: is_full
 
     def ended_ids(self):
         return self.ended
@@ -194,6 +196,32 @@ def test_a_refill_wakes_a_scheduler_that_takes_the_worker_for_full_only_if_it_le
     assert woken == [topics.QUEUE]
     store.write(scheduler.before_commit)
     assert store.start("a") == [late]
+
+
+def test_a_worker_that_had_room_neither_borrows_the_lease_nor_wakes_the_scheduler(cluster_store, monkeypatch):
+    store, borrowers = cluster_store, []
+    store.register("a"), store.submit(), schedule(store), store.start("a")
+    monkeypatch.setattr(lease, "borrow", borrowers.append)
+    assert not finish_and_refill(store, Refiller(Local("a", is_full=False)), 1)
+    assert (borrowers, store.wakeups[-1].changed_workers) == ([], ["a"])
+
+
+def test_a_slot_that_is_freed_during_a_pass_is_filled_by_another(cluster_store, monkeypatch):
+    store, woken = cluster_store, []
+    leadership = Leadership(store.database)
+    scheduler = Scheduler(store.database, SimpleNamespace(notify=woken.append), leadership, "least_loaded", None)
+    store.register("a", 2), store.submit(), store.write(leadership.acquire), store.write(scheduler.before_commit)
+    store.submit_all([{}] * 2)
+    decide = PlacementPass._decide
+
+    def decide_after_an_ending(*arguments):
+        # The pass has read a load of one, and is about to fill the worker.
+        scheduler.on_wakeups_of_others(PendingWakeups(changed_workers=["a"]))
+        return decide(*arguments)
+
+    monkeypatch.setattr(PlacementPass, "_decide", decide_after_an_ending)
+    store.write(scheduler.before_commit)
+    assert (loads(store), woken) == ({"a": 2}, [topics.QUEUE])
 
 
 @pytest.mark.parametrize("placement", [{}, {"on": "b"}])

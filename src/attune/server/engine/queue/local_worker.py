@@ -11,6 +11,9 @@ class LocalWorker(Protocol):
     def instance_id(self) -> str | None:
         """The worker's instance, or None while it takes no work."""
 
+    def is_full(self) -> bool:
+        """Tells whether it has as many executions as slots. One that has ended counts until its outcome is stored."""
+
     def ended_ids(self) -> Collection[int]:
         """Returns the executions whose processes have ended. Their slots are free before their outcomes are stored."""
 

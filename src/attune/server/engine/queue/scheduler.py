@@ -39,6 +39,7 @@ class Scheduler:
         self._local_worker = local_worker
         self._roster = Roster(local_worker)
         self._turns = Turns()
+        self._is_placing = False
 
     def before_commit(self, tx: WriteTx) -> None:
         if self._leadership.is_leader():
@@ -51,13 +52,18 @@ class Scheduler:
     def on_wakeups_of_others(self, wakeups: PendingWakeups) -> None:
         """Notes which workers another process has changed, and places again if a pass may have passed one over.
 
-        A refill that finds nothing asks for no pass. Yet a submission may have been left in the queue since, by a pass
-        that had not heard of the free slot.
+        A worker that knows of nothing to refill a slot with asks for no pass. Yet a submission may be left in the queue
+        by a pass that has not heard of the free slot.
         """
         self.on_wakeups(wakeups)
-        seen = filter(None, map(self._roster.last_seen, wakeups.changed_workers))
-        if any(instance.load >= instance.slots or not instance.takes_work for instance in seen):
+        if any(map(self._may_count_as_full, wakeups.changed_workers)):
             self._wakeups.notify(topics.QUEUE)
+
+    def _may_count_as_full(self, instance_id: str) -> bool:
+        if self._is_placing:
+            return True
+        instance = self._roster.last_seen(instance_id)
+        return instance is not None and (instance.load >= instance.slots or not instance.takes_work)
 
     def loop(self) -> Loop:
         return Loop("Scheduling", self._tick, _INTERVAL_SECONDS, wakes_on=self._wakeups.listen(topics.QUEUE))
@@ -74,7 +80,11 @@ class Scheduler:
         if not self._leadership.acquire(tx):
             self._roster.forget()
             return
-        needs_another_pass = PlacementPass(tx, self._roster, self._turns, self._strategy).run()
+        self._is_placing = True
+        try:
+            needs_another_pass = PlacementPass(tx, self._roster, self._turns, self._strategy).run()
+        finally:
+            self._is_placing = False
         tx.wakeups.queue = needs_another_pass
         if self._local_worker:
             self._local_worker.start_local(tx)
