@@ -4,6 +4,7 @@ import asyncio
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -23,15 +24,20 @@ async def compute(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
 
     That does not shorten a single call of a library, such as one that parses JSON. `large_values` is for those.
     """
+    return await asyncio.to_thread(_giving_way, partial(function, *args, **kwargs))
 
-    def run() -> T:
-        _count(1)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            _count(-1)
 
-    return await asyncio.to_thread(run)
+def start(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
+    """Starts at once what `compute` does. That needs no task, which a process that is going down would cancel."""
+    return asyncio.get_running_loop().run_in_executor(None, _giving_way, partial(function, *args, **kwargs))
+
+
+def _giving_way(function: Callable[[], T]) -> T:
+    _count(1)
+    try:
+        return function()
+    finally:
+        _count(-1)
 
 
 def _count(change: int) -> None:

@@ -202,8 +202,7 @@ class ArtifactManager:
             is_sealed=is_sealed,
             files=[*unsent_logs, *self._files.values()],
         )
-        # This is no task, since a process that is going down cancels all of those.
-        self._saving = asyncio.get_running_loop().run_in_executor(None, self._seal_and_save, pending, worker_dir)
+        self._saving = threads.start(self._seal_and_save, pending, worker_dir)
 
     def _seal_and_save(self, pending: PendingOutcome, worker_dir: Path) -> Path | None:
         try:
