@@ -190,3 +190,17 @@ def changing_secret(api, timed):
     for number in range(1000):
         store(number)
     repeat(timed, disturb)
+
+
+@case(
+    "A secret parameter of 9,999 different strings",
+    {"count.py": COUNT, "count.yaml": "entry_point: count.py\nparameters: {numbers: {secret: true}}"},
+)
+def secret_parameter_of_strings(api, timed):
+    chance = random.Random(1)
+
+    def disturb():
+        strings = [chance.randbytes(12).hex() for _ in range(9_999)]
+        assert b'"result":9999' in run(api, encoded({"action": "bench.count", "parameters": {"numbers": strings}}))
+
+    repeat(timed, disturb)

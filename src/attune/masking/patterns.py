@@ -13,14 +13,16 @@ _SEARCHED_BEFORE_A_DFA = 8 << 20
 # set finds only how each pattern starts, and is shared with later sets that differ in no more than this share of those.
 _START_LENGTH = 32
 _MOST_CHANGED = 0.25
+# More starts than this are divided among several automata, so that other threads get a turn between two builds.
+_MOST_STARTS_AT_ONCE = 8192
 _ALL_BYTES = bytes(range(256))
 
 
 class _Starts(NamedTuple):
-    """The starts of some patterns, and their automaton."""
+    """The starts of some patterns, and their automata."""
 
     texts: frozenset[bytes]
-    search: automaton.Search
+    searches: list[automaton.Search]
 
 
 class Patterns:
@@ -70,9 +72,8 @@ def _search_by_starts(patterns: frozenset[bytes], earlier: _Starts | None) -> tu
     if earlier and len(texts ^ earlier.texts) <= _MOST_CHANGED * len(texts):
         shared = earlier
     else:
-        shared = _Starts(texts, automaton.build(sorted(texts), for_much_text=False))
-    added = sorted(texts - shared.texts)
-    searches = [shared.search, automaton.build(added, for_much_text=False)] if added else [shared.search]
+        shared = _Starts(texts, _searches_for(texts))
+    searches = shared.searches + _searches_for(texts - shared.texts)
 
     def search(data: bytes) -> list[Span]:
         return [
@@ -84,3 +85,9 @@ def _search_by_starts(patterns: frozenset[bytes], earlier: _Starts | None) -> tu
         ]
 
     return shared, search
+
+
+def _searches_for(starts: frozenset[bytes]) -> list[automaton.Search]:
+    ordered = sorted(starts)
+    groups = (ordered[first : first + _MOST_STARTS_AT_ONCE] for first in range(0, len(ordered), _MOST_STARTS_AT_ONCE))
+    return [automaton.build(group, for_much_text=False) for group in groups]

@@ -81,7 +81,9 @@ def test_a_changed_secret_gets_an_automaton_of_its_own_and_the_old_value_is_no_l
     assert len(sizes) == 2 and sizes[1] <= sizes[0]
 
 
-def test_a_large_set_of_patterns_finds_exactly_what_is_there():
+@pytest.mark.parametrize("starts_at_once", [2, 100])
+def test_a_large_set_of_patterns_finds_exactly_what_is_there(monkeypatch, starts_at_once):
+    monkeypatch.setattr("attune.masking.patterns._MOST_STARTS_AT_ONCE", starts_at_once)
     chance = random.Random(2)
     # They share their starts, and some are the start of others.
     patterns = frozenset(b"a" * 30 + bytes(chance.choices(b"ab", k=chance.randint(0, 226))) for _ in range(1000))
