@@ -1,4 +1,4 @@
-"""Runs store functions for asyncio: reads on a few threads, and writes on the one thread of the `Writer`."""
+"""Runs store functions for asyncio: reads on a few threads, and writes on the thread of the `Writer`."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from sqlalchemy import Connection
 
 from attune.common.clock import Clock, now
-from attune.common.errors import StorageError, UnreachableError
+from attune.common.errors import AttuneError, StorageError, UnreachableError
 from attune.config import Settings
 from attune.model.events import InternalEvent
 from attune.server.db import schema
@@ -47,17 +47,24 @@ class Database:
         self._loop = asyncio.get_running_loop()
         self._readers = ThreadPoolExecutor(settings.database.max_connections, "attune-reader")
         self._writer: Writer | None = None
+        self._second_writer: Writer | None = None
+        self._starting_second_writer = asyncio.Lock()
         self._why_closed = f"The database {self.backend.name} is not open yet."
 
     async def open(self, dispatcher: Dispatcher | None = None) -> None:
         """Connects and brings the schema up to date. `dispatcher` takes part in every commit that changes the queue."""
         try:
-            connection = await self._loop.run_in_executor(self._readers, self._connect)
-        except self.backend.failures as failure:
-            error = self.backend.explain(failure)
+            self._writer = await self._start_writer(self._connect, dispatcher)
+        except AttuneError as error:
             self._why_closed = str(error)
-            raise error from None
-        self._writer = Writer(
+            raise
+
+    async def _start_writer(self, connect: Callable[[], Connection], dispatcher: Dispatcher | None) -> Writer:
+        try:
+            connection = await self._loop.run_in_executor(self._readers, connect)
+        except self.backend.failures as failure:
+            raise self.backend.explain(failure) from None
+        return Writer(
             self.backend,
             connection,
             clock=self._clock,
@@ -125,6 +132,18 @@ class Database:
             raise UnreachableError(self._why_closed)
         return self._writer.submit(change, item)
 
+    async def write_large(self, change: Callable[[WriteTx, list[Item]], list[T]], item: Item) -> T:
+        """Makes a change of many megabytes as `write_batched` does, but on PostgreSQL it holds up no other change.
+
+        A second writer makes it, on another thread and with no dispatcher. SQLite takes only one write at a time.
+        """
+        if self.backend.is_local or self._writer is None:
+            return await self.write_batched(change, item)
+        async with self._starting_second_writer:
+            self._second_writer = self._second_writer or await self._start_writer(self.backend.connect, None)
+        result: T = await self._second_writer.submit(change, item)
+        return result
+
     def write_deferred(self, change: Callable[[WriteTx, Item], object], item: Item) -> None:
         """Makes a change in the next commit that this process needs anyway, or after a second in one of its own.
 
@@ -175,9 +194,12 @@ class Database:
     def close(self) -> None:
         """Commits the changes that are waiting, and disconnects."""
         # A database that has frozen must not keep the process from exiting.
-        if self._writer and not self._writer.stop():
+        if not all(writer.stop() for writer in (self._writer, self._second_writer) if writer):
             return
         self._readers.shutdown()
+        if self._second_writer:
+            with suppress(*self.backend.failures):
+                self._second_writer.connection.close()
         self.backend.close(self._writer.connection if self._writer else None)
 
     def _connect(self) -> Connection:

@@ -1,4 +1,4 @@
-"""The one thread of a process that writes to the database. It commits the changes that arrive together as one group."""
+"""The thread of a process that writes to the database. It commits the changes that arrive together as one group."""
 
 import asyncio
 import queue

@@ -14,7 +14,7 @@ class Subscription(NamedTuple):
     consumer: str
     """The consumer's name, which is stored with its events."""
     wants: Callable[[DurableEvent], bool]
-    """Runs in the emitting transaction, on the one thread that writes, so it must be quick and change nothing."""
+    """Runs in the emitting transaction, on the thread that writes, so it must be quick and change nothing."""
     wants_on_condition: Callable[[DurableEvent], bool] | None = None
     """Selects further events, which are stored only if `condition` holds."""
     condition: str | None = None

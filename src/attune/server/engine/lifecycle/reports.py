@@ -5,6 +5,7 @@ from functools import partial
 
 from attune.common.errors import CorruptDataError, RefusedError
 from attune.common.formats import raw_json
+from attune.common.large_values import MOST_BYTES_IN_PLACE
 from attune.crypto.sealing import DataKey
 from attune.model.execution import LATE_OUTCOME, SEGMENT_SIZE
 from attune.model.outcome import Outcome, Report, Segment
@@ -34,12 +35,14 @@ class Reports:
                 # All runs of a workflow write to one log, so the upload could replace what a later run has stored.
                 report = replace(report, segments=[])
         report = await self._external_store.put(report)
-        write = partial(self._database.write_batched, report_store.take_reports, (sender, report))
+        outcome = report.outcome
+        has_large_result = outcome is not None and len(outcome.result or "") > MOST_BYTES_IN_PLACE
+        commit = self._database.write_large if has_large_result else self._database.write_batched
+        write = partial(commit, report_store.take_reports, (sender, report))
         # On a full disk, the room that is held back is for endings, and not for output.
-        may_use_reserve = report.outcome is not None and not report.segments
+        may_use_reserve = outcome is not None and not report.segments
         verdict = await (reserve.despite_a_full_disk(self._database, write) if may_use_reserve else write())
         # A worker that stopped the action only because it had been given up has nothing to add. Nor has a suspension.
-        outcome = report.outcome
         if verdict == "late" and outcome and outcome.stopped != "abandoned" and not outcome.is_suspension:
             await self._database.write(self._attach_late_outcome, report, outcome)
         return verdict == "taken"
