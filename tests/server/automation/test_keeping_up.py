@@ -182,3 +182,35 @@ def test_events_for_many_waits_share_a_commit_and_each_wait_gets_the_oldest(auto
     assert counts["commit"] == 1
     assert [flow.start().wait()["order"] for flow in flows] == list(range(5))
     assert flows[0].wait_for(where={"n": 0})["order"] == 5
+
+
+def record_taken_after(automation, damage, waits_first):
+    """Gives the ID of the first of two endings, whose record has the damage, and the record that a wait then takes."""
+    scripted_workflows.prepare(automation)
+    store, waits = automation.store, automation.services.event_waits
+    flow = Flow(automation, "endings").start()
+    flow.add_wait("execution.finished", {"action": "demo.plain"})
+    if waits_first:
+        assert flow.wait() == "suspends"
+    store.submit_all([{}] * 2)
+    store.place()
+    numbers = sorted(store.start("flows"))
+    for number in numbers:
+        store.report("flows", number, SUCCESS)
+    follow_up(automation)
+    store.change(f"UPDATE execution SET {damage} WHERE id = {numbers[0]}")
+    store.run(waits.offer_pending() if waits_first else waits.search(flow.id))
+    return numbers[0], flow.wait()
+
+
+@pytest.mark.parametrize(("column", "waits_first"), [("error", True), ("error", False), ("parameters", True)])
+def test_a_wait_passes_a_record_that_is_not_json(automation, caplog, column, waits_first):
+    damaged, record = record_taken_after(automation, f"{column} = 'no JSON'", waits_first)
+    assert record["id"] == damaged + 1
+    assert "answers no wait" in caplog.text
+
+
+@pytest.mark.parametrize("waits_first", [True, False], ids=["offered", "searched"])
+def test_a_wait_takes_an_ending_whose_result_cannot_be_decrypted(automation, waits_first):
+    damaged, record = record_taken_after(automation, "result = '!AAAA', result_size = 5", waits_first)
+    assert (record["id"], record["omitted"]) == (damaged, ["result"])

@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from attune.common.errors import CorruptDataError
+
 _MISSING = object()
 
 
@@ -13,8 +15,11 @@ def fits(payload: Any, where: Mapping[str, Any]) -> bool:
 
 
 def comparable_values_in(payload: str, names_by_shape: Sequence[Sequence[str]]) -> list[str | None]:
-    """Returns `comparable` of `values_in` for each list of names, or None. The payload is JSON."""
-    parsed = json.loads(payload)
+    """Returns `comparable` of `values_in` for each list of names, or None. Raises `CorruptDataError` for bad JSON."""
+    try:
+        parsed = json.loads(payload)
+    except ValueError:
+        raise CorruptDataError("The event's payload is damaged.") from None
     found = [values_in(parsed, names) for names in names_by_shape]
     return [None if values is None else comparable(values) for values in found]
 

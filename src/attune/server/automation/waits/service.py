@@ -141,7 +141,7 @@ class EventWaits:
         def conditions_met_by(row: EventRow) -> Sequence[Condition]:
             met = self._met.get((row.id, wait.shape))
             if met is None:
-                met = payloads.conditions_met_by(payloads.of(row), [wait.shape])
+                met = payloads.conditions_met_by(row, payloads.of(row), [wait.shape])
                 self._met.put((row.id, wait.shape), met)
             return met
 
@@ -162,8 +162,8 @@ class EventWaits:
         shapes_for = cache(partial(store.shapes_waiting_for, tx))
         shapes = {row: shapes_for(row.environment_id, row.type) for row in rows}
         payloads = Payloads(tx, self._key_manager, [row for row in rows if shapes[row]])
-        small = [row for row in rows if row.id in payloads.small]
-        awaited = _awaited_only(tx, {row: payloads.conditions_met_by(payloads.of(row), shapes[row]) for row in small})
+        small = {row: payloads.small[row.id] for row in rows if row.id in payloads.small}
+        awaited = _awaited_only(tx, {row: payloads.conditions_met_by(row, small[row], shapes[row]) for row in small})
 
         done: list[int] = []
         answers: dict[int, _Answer] = {}
@@ -173,7 +173,7 @@ class EventWaits:
             if is_unread and answers:
                 break
             payload = payloads.of(row) if shapes[row] else None
-            met = payloads.conditions_met_by(payload, shapes[row]) if is_unread else awaited.get(row)
+            met = payloads.conditions_met_by(row, payload, shapes[row]) if is_unread else awaited.get(row)
             if payload and met:
                 # A wait that an earlier event has answered is found again, and takes up room here too.
                 room = min(_MOST_ANSWERS, _MOST_BYTES // len(payload) + 1)
