@@ -103,7 +103,7 @@ class Artifacts:
 
     async def short_logs(self, principal: Principal, ids: list[int]) -> dict[tuple[int, str], ShortFile]:
         """Reads the short logs of many executions together, and returns them by ID and name for `text_of`."""
-        progress = await self._records.progress_by_ids(principal, ids)
+        progress = await self._records.progress_with_files(principal, ids)
         files = {}
         for row in progress.rows:
             for name, size in progress.files.get(row.id, {}).items():

@@ -1,4 +1,4 @@
-"""Bounds the memory of the large records that clients are being sent, however many ask and however slowly they read."""
+"""Bounds the memory of the large records that each user is being sent, however many of their clients ask."""
 
 import asyncio
 import time

@@ -123,7 +123,7 @@ class Records:
         principal.require(Right.LOOK)
         return await self._read_one(store.progress, principal, key)
 
-    async def progress_by_ids(self, principal: Principal, ids: list[int]) -> ExecutionRows:
+    async def progress_with_files(self, principal: Principal, ids: list[int]) -> ExecutionRows:
         """Does as `progress` does for many executions, as far as they exist and the principal may see them."""
         principal.require(Right.LOOK)
         executions = await self._read(store.progress_with_files, principal, ids)
