@@ -67,7 +67,7 @@ _MISSING_DATABASE = re.compile('database ".*" does not exist')
 
 
 class Postgres:
-    """The `Backend` for PostgreSQL. It writes through one `Pipeline`, and reads through a pool."""
+    """The `Backend` for PostgreSQL. Each writer has a `Pipeline`, and reads go through a pool."""
 
     failures: tuple[type[Exception], ...] = (DBAPIError, psycopg.Error)
     is_local = False
