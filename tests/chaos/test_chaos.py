@@ -1,10 +1,12 @@
 """The short fault run, and proof that its checker can fail."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 
-from chaos import faults, workflows
+from chaos import faults, unguarded, workflows
 from chaos.checker import is_requested, violations
 from chaos.rules import tick_counts
 from chaos.run import fault_run
@@ -88,6 +90,12 @@ def assert_that_the_checker_of_rules_can_fail(evidence):
     for kind, (removed, added) in doctored.items():
         of_rules = replace(evidence.of_rules, events=[each for each in events if each is not removed] + added)
         assert kind in violations(replace(evidence, of_rules=of_rules))
+
+
+def test_every_guard_that_can_be_taken_out_is_still_there():
+    command = [sys.executable, unguarded.__file__, ",".join(unguarded.GUARDS), "attune", "--help"]
+    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (finished.returncode, finished.stderr) == (0, "")
 
 
 @pytest.mark.long

@@ -3,7 +3,7 @@
 import sys
 from contextlib import suppress
 from dataclasses import replace
-from unittest.mock import ANY
+from unittest.mock import ANY, patch
 
 from attune.cli.main import main
 
@@ -55,7 +55,7 @@ def limit():
     """The scheduler does not count against a concurrency limit."""
     from attune.model.workers.placement import LimitsInUse
 
-    LimitsInUse.add = lambda *_: None
+    patch.object(LimitsInUse, "add", lambda *_: None).start()
 
 
 def events():
@@ -67,15 +67,17 @@ def events():
             broker.publish(message)
         return set()
 
-    Broker.publish_and_confirm = publish_and_confirm
+    patch.object(Broker, "publish_and_confirm", publish_and_confirm).start()
 
 
 def keys():
     """An event is stored again although its idempotency key has been used."""
     from attune.server.automation.events import store
 
-    add = store.add
-    store.add = lambda tx, event, *rest: add(tx, replace(event, idempotency_key=None), *rest)
+    add_all = store.add_all
+    store.add_all = lambda tx, events: add_all(
+        tx, [new._replace(event=replace(new.event, idempotency_key=None)) for new in events]
+    )
 
 
 def matches():
