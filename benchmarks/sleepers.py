@@ -5,9 +5,11 @@ import sys
 from figures import Figures
 from served import await_all, serving, submit
 
+from attune.common import descriptors
 from support import processes
 
-COUNT = 1000
+# A worker has only as many slots as its limit on open files allows, and any further action would never start.
+COUNT = descriptors.make_room_for(1000)
 PACK = {
     "python.py": "import time\ndef run():\n    print('asleep')\n    time.sleep(600)\n",
     "shell.sh": "echo asleep\nexec sleep 600\n",
@@ -36,6 +38,7 @@ def megabytes_each(action):
 
 
 def main():
+    print(f"{COUNT:,} actions")
     figures = Figures()
     for action in "bench.python", "bench.shell":
         ours, own = megabytes_each(action)
