@@ -131,6 +131,11 @@ def different_logs(api, timed):
     read_for_a_while(timed, api, paths, asks_again=True)
 
 
+@case("200 poll a small record, without a pause")
+def pollers(api, timed):
+    read_for_a_while(timed, api, [f"/executions/{start(api, 'core.noop', wait=60)}"] * 200, asks_again=True)
+
+
 @case("50 wait for one result of 15 MB", {"large.py": LARGE})
 def waiters(api, timed):
     crowd = Crowd(api, [f"/executions/{start(api, 'bench.large', seconds=0.5)}?wait=60"] * 50)

@@ -40,3 +40,26 @@ def test_a_turn_that_waits_fails_or_is_given_up_holds_up_no_other():
         return await asyncio.gather(*tasks)
 
     assert asyncio.run(scenario()) == [None, None]
+
+
+def test_a_nested_turn_waits_again_once_the_outer_one_has_been_passed_over():
+    async def scenario():
+        pacer, order, is_passed_over = Pacer(), [], asyncio.Event()
+
+        async def long_one():
+            async with pacer.turn("a"):
+                await pacer.wait("a")
+                order.append("nested at once")
+                await is_passed_over.wait()
+                await pacer.wait("a")
+                order.append("nested later")
+
+        async def short_one(name):
+            await pacer.wait("a")
+            is_passed_over.set()
+            order.append(name)
+
+        await asyncio.gather(long_one(), *map(short_one, ["first", "second", "third"]))
+        return order
+
+    assert asyncio.run(scenario()) == ["nested at once", "first", "second", "third", "nested later"]

@@ -18,6 +18,7 @@ _LEAST_BUSY_SHARE = 0.2
 
 class _Turn:
     def __init__(self) -> None:
+        self.task = asyncio.current_task()
         self.start: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.end = Waiter()
         self.is_over = False
@@ -34,17 +35,16 @@ class Pacer:
     def __init__(self) -> None:
         self._waiting: dict[str, deque[_Turn]] = {}
         self._giver: asyncio.Task[None] | None = None
-        self._holders: set[asyncio.Task[object] | None] = set()
+        self._current: _Turn | None = None
 
     @asynccontextmanager
     async def turn(self, user: str, goes_first: bool = False) -> AsyncIterator[None]:
         """Runs a block in a turn, which also covers what follows the block up to the task's next wait.
 
         With `goes_first`, it comes before the other turns of the same user. This is no lock: a turn that waits for
-        another machine, or that takes long, runs on beside the next one.
+        another machine, or that takes long, runs on beside the next one. Until then, it covers the turns nested in it.
         """
-        task = asyncio.current_task()
-        if task in self._holders:
+        if self._current and self._current.task is asyncio.current_task() and not self._current.is_over:
             yield
             return
         turn = _Turn()
@@ -52,12 +52,10 @@ class Pacer:
         queue.insert(0 if goes_first else len(queue), turn)
         if self._giver is None or self._giver.done():
             self._giver = asyncio.create_task(self._give_turns())
-        self._holders.add(task)
         try:
             await turn.start
             yield
         finally:
-            self._holders.remove(task)
             turn.is_over = True
             turn.end.notify()
 
@@ -74,8 +72,10 @@ class Pacer:
                 continue
             has_competitors = bool(self._waiting)
             began = time.process_time()
+            self._current = turn
             turn.start.set_result(None)
             await _while_it_computes(turn)
+            self._current = None
             pause = pause + time.process_time() - began if has_competitors else 0
             if pause >= _SHORTEST_PAUSE_SECONDS:
                 await asyncio.sleep(min(pause, _LONGEST_TURN_SECONDS))

@@ -1,7 +1,7 @@
 """Identifies who is calling. A route states the right that it needs by the annotation of its `ctx` parameter."""
 
 import hmac
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Annotated
 from urllib.parse import unquote
@@ -104,8 +104,22 @@ async def admit(
     return RequestContext(request.app.state.services, principal, request, token, identify_caller)
 
 
+async def _in_turn(ctx: Annotated[RequestContext, Depends(_needing(Right.LOOK))]) -> AsyncIterator[RequestContext]:
+    """Has a read answered in a turn of its caller's, since any number of clients may poll it.
+
+    A read that asks to wait only begins in a turn, or it would hold up the next one for nothing.
+    """
+    pacer, user = ctx.services.pacer, ctx.principal.user
+    if ctx.request.query_params.get("wait", "0") in ("0", "0.0"):
+        async with pacer.turn(user):
+            yield ctx
+    else:
+        await pacer.wait(user)
+        yield ctx
+
+
 Anyone = Annotated[RequestContext, Depends(_needing(None))]
-Viewer = Annotated[RequestContext, Depends(_needing(Right.LOOK))]
+Viewer = Annotated[RequestContext, Depends(_in_turn, scope="function")]
 Operator = Annotated[RequestContext, Depends(_needing_to_run)]
 CodeSender = Annotated[RequestContext, Depends(_needing(Right.SEND_CODE))]
 Installer = Annotated[RequestContext, Depends(_needing(Right.INSTALL))]

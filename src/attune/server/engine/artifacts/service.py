@@ -146,8 +146,7 @@ class Artifacts:
         An unknown execution is refused here, before the stream begins.
         """
         principal.require(Right.LOOK)
-        async with self._pacer.turn(principal.user):
-            row = (await self._records.progress(principal, key)).rows[0]
+        row = (await self._records.progress(principal, key)).rows[0]
 
         # Who may see an execution follows from columns that never change, so its followers can share each reading.
         async def read() -> Progress:
