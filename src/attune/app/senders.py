@@ -56,7 +56,7 @@ class Senders:
         await asyncio.gather(*self._running.values())
 
     async def _tick(self) -> None:
-        for environment_id in await self._database.read(_environments_with_queued_notifications):
+        for environment_id in await self._database.read_one_statement(_environments_with_queued_notifications):
             if environment_id not in self._running and not self._is_stopping.is_set():
                 self._running[environment_id] = self._tasks().start(self._run_sender(environment_id))
 

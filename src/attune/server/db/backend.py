@@ -22,8 +22,10 @@ class Backend(Protocol):
     """The exceptions that its driver raises."""
     is_local: bool
     """Whether it is a file on this machine."""
-    poll_seconds: float
-    """How often the writer calls `poll`."""
+
+    @property
+    def poll_seconds(self) -> float:
+        """How long the writer waits before it calls `poll` again."""
 
     def connect(self) -> Connection:
         """Opens a connection to pass to `writing`."""

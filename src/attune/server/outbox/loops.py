@@ -29,7 +29,7 @@ def consumer_loop(name: str, consumer: str, handle: Handler, database: Database,
             handle(tx, events)
 
     async def tick() -> float | None:
-        if not await database.read(store.has_pending, consumer):
+        if not await database.read_one_statement(store.has_pending, consumer):
             return None
         await database.write(handle_batch)
         return _BUSY_INTERVAL_SECONDS

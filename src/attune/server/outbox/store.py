@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import get_args
 
-from sqlalchemy import bindparam, delete, func, select, text
+from sqlalchemy import Integer, bindparam, delete, func, select, text
 
 from attune.common.formats import jsontext
 from attune.model.events import DurableEvent
@@ -24,7 +24,9 @@ _ROWS_ON_POSTGRES = """SELECT value ->> 0, CAST(value ->> 1 AS bigint), value ->
 _ROWS_ON_SQLITE = """SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]'),
     json_extract(value, '$[3]') FROM json_each(:rows)"""
 _OF_CONSUMER = c.consumer == bindparam("consumer")
-_ANY = PreparedStatement(select(c.subject).where(_OF_CONSUMER).limit(1))
+_SUBJECTS = PreparedStatement(
+    select(c.subject).where(_OF_CONSUMER).order_by(c.subject).limit(bindparam("count", type_=Integer))
+)
 _ACKNOWLEDGE_ON_SQLITE = PreparedStatement(
     delete(outbox).where(_OF_CONSUMER, c.type == bindparam("type"), in_ids(c.subject))
 )
@@ -53,13 +55,12 @@ def _insertion(is_postgres: bool, condition: str | None) -> PreparedStatement:
 
 
 def has_pending(tx: ReadTx, consumer: str) -> bool:
-    return bool(_ANY.rows(tx, consumer=consumer))
+    return bool(pending_subjects(tx, consumer, 1))
 
 
 def pending_subjects(tx: ReadTx, consumer: str, count: int) -> list[int]:
     """Returns the lowest IDs that a consumer has an event about, and leaves the events pending."""
-    query = select(c.subject).where(c.consumer == consumer).order_by(c.subject).limit(count)
-    return list(tx.execute(query).scalars())
+    return [subject for (subject,) in _SUBJECTS.rows(tx, consumer=consumer, count=count)]
 
 
 def last_subject(tx: ReadTx, consumer: str) -> int | None:

@@ -82,7 +82,7 @@ class Matcher:
     def loop(self, wakeups: Wakeups, leadership: Leadership, tasks: Tasks) -> Loop:
         async def tick() -> None:
             self._is_backstop_waiting = False
-            for rule_id in await self._database.read(pending.rule_ids):
+            for rule_id in await self._database.read_one_statement(pending.rule_ids):
                 if rule_id not in self._must_look_again:
                     tasks.start(self._serve(rule_id))
                 self._must_look_again[rule_id] = True

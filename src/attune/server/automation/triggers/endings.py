@@ -122,7 +122,7 @@ class Endings:
                 return
 
     async def _tick(self) -> float | None:
-        if not await self._database.read(self._has_work):
+        if not await self._database.read_one_statement(self._has_work):
             return None
         await self._database.write(self.follow_up)
         await asyncio.sleep(_PAUSE_SECONDS)

@@ -23,6 +23,10 @@ _not_suspendable = threading.RLock()
 
 _LOCK_TIMEOUT_SECONDS = 30
 _BUSY_SECONDS = 10
+_POLL_SECONDS = 0.05
+# A process that seems to have the file to itself polls less often, since waking up is most of what an idle one does.
+_POLL_SECONDS_ALONE = 0.25
+_ALONE_AFTER_SECONDS = 60
 _TRANSIENT_ERRORS = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_CANTOPEN", "SQLITE_PROTOCOL")
 
 
@@ -41,7 +45,6 @@ def suspend_only_between_writes() -> None:
 class SqliteFile:
     """The `Backend` for a SQLite file in WAL mode."""
 
-    poll_seconds = 0.05
     is_local = True
 
     def __init__(self, path: Path, max_connections: int) -> None:
@@ -50,6 +53,7 @@ class SqliteFile:
         self._driver = sqlite_driver.find()
         self.failures: tuple[type[Exception], ...] = (DBAPIError, self._driver.Error)
         self._data_version: Any = None
+        self._has_company_until = 0.0
         self._loops_connection: Connection | None = None
         try:
             # SQLite gives its other files the mode of this one. An existing file is not touched, because closing it
@@ -140,11 +144,18 @@ class SqliteFile:
     def notify(self, connection: Connection, wakeups: PendingWakeups) -> None:
         """Does nothing. Other processes notice a commit in `poll`."""
 
+    @property
+    def poll_seconds(self) -> float:
+        return _POLL_SECONDS if time.monotonic() < self._has_company_until else _POLL_SECONDS_ALONE
+
     def poll(self, connection: Connection) -> bool:
         """Returns whether another process has written since the last call."""
         previous = self._data_version
         self._data_version = connection.connection.cursor().execute("PRAGMA data_version").fetchall()
-        return bool(previous != self._data_version)
+        if previous in (None, self._data_version):
+            return False
+        self._has_company_until = time.monotonic() + _ALONE_AFTER_SECONDS
+        return True
 
     def erase_old_pages(self) -> None:
         """Empties the write-ahead log, where overwritten data lingers."""

@@ -64,7 +64,7 @@ class Rescuer:
             log.warning("Could not look for lost workers: %s", error)
 
     async def _check_workers(self) -> None:
-        instances, unstarted = await self._database.read(_instances_and_unstarted)
+        instances, unstarted = await self._database.read_one_statement(_instances_and_unstarted)
         if self._has_been_an_outage():
             self._known_outage_count = self._database.outage_count
             self._seconds_since = {}
