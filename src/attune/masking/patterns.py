@@ -1,5 +1,6 @@
 """A set of byte patterns that is ready to be searched for."""
 
+import time
 from bisect import bisect_right
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ _START_LENGTH = 32
 _MOST_CHANGED = 0.25
 # More starts than this are divided among several automata, so that other threads get a turn between two builds.
 _MOST_STARTS_AT_ONCE = 8192
+# A request gives Python's lock up many times, and without a pause it would wait for another build each time.
+_PAUSE_BETWEEN_BUILDS_SECONDS = 0.015
 _ALL_BYTES = bytes(range(256))
 
 
@@ -89,5 +92,9 @@ def _search_by_starts(patterns: frozenset[bytes], earlier: _Starts | None) -> tu
 
 def _searches_for(starts: frozenset[bytes]) -> list[automaton.Search]:
     ordered = sorted(starts)
-    groups = (ordered[first : first + _MOST_STARTS_AT_ONCE] for first in range(0, len(ordered), _MOST_STARTS_AT_ONCE))
-    return [automaton.build(group, for_much_text=False) for group in groups]
+    searches: list[automaton.Search] = []
+    for first in range(0, len(ordered), _MOST_STARTS_AT_ONCE):
+        if searches:
+            time.sleep(_PAUSE_BETWEEN_BUILDS_SECONDS)
+        searches.append(automaton.build(ordered[first : first + _MOST_STARTS_AT_ONCE], for_much_text=False))
+    return searches

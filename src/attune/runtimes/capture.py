@@ -14,6 +14,7 @@ _TAIL_SIZE = 1 << 16
 # In these formats, the result is all of stdout.
 _WHOLE_STDOUT_FORMATS = ("yaml", "jsonl")
 _MAY_START_JSON = re.compile(rb'\s*[\[{"]')
+_STARTS_OBJECT_OR_ARRAY = re.compile(rb"\s*([\[{])")
 _LIKELY_JSON_STARTS = (b"{", b"[{", b"[\n", b'["', b'"')
 
 
@@ -81,12 +82,15 @@ class Capture:
 
     async def _printed_json(self) -> Any:
         """Returns stdout parsed if it is JSON, or else its last line if that is a JSON object or array."""
-        for candidate in self._json_candidates():
-            if len(candidate) > self._limits.result_size:
-                self._report_if_oversized_json(candidate)
+        end = self._end_of_text()
+        for start in self._starts_of_json_candidates(end):
+            if end - start > self._limits.result_size:
+                self._report_if_oversized_json(start)
                 continue
+            # Each copy of many megabytes holds up the worker's other executions, so only this one is made.
+            candidate = bytes(memoryview(self._stdout)[start:end])
             try:
-                return await result_text.read(bytes(candidate), "json", self._limits.depth, "What the action printed")
+                return await result_text.read(candidate, "json", self._limits.depth, "What the action printed")
             except result_text.MalformedError:
                 continue
             except TooLargeError as refusal:
@@ -94,14 +98,20 @@ class Capture:
                 break
         return None
 
-    def _json_candidates(self) -> list[bytearray]:
-        printed = self._stdout.rstrip()
-        candidates = [printed] if self._has_all_of_stdout and printed else []
-        line_start = printed.rfind(b"\n") + 1
-        last_line = printed[line_start:].lstrip()
-        if last_line.startswith((b"{", b"[")) and self._is_start_of_a_line(line_start):
-            candidates.append(last_line)
-        return candidates
+    def _starts_of_json_candidates(self, end: int) -> list[int]:
+        starts = {0} if self._has_all_of_stdout and end else set()
+        line_start = self._stdout.rfind(b"\n", 0, end) + 1
+        bracket = _STARTS_OBJECT_OR_ARRAY.match(self._stdout, line_start, end)
+        if bracket and self._is_start_of_a_line(line_start):
+            starts.add(bracket.start(1))
+        return sorted(starts)
+
+    def _end_of_text(self) -> int:
+        """Returns the length of stdout without the white space at its end. It copies only a piece at a time."""
+        for start in reversed(range(0, len(self._stdout), _TAIL_SIZE)):
+            if text := self._stdout[start : start + _TAIL_SIZE].rstrip():
+                return start + len(text)
+        return 0
 
     def _is_start_of_a_line(self, position: int) -> bool:
         """Returns whether a position that is 0, or follows a line break, is where a printed line started."""
@@ -126,7 +136,7 @@ class Capture:
             return None
         stdout = self._stdout
         starts = [0] if self._has_all_of_stdout else []
-        last_line_start = stdout.rfind(b"\n", 0, len(stdout.rstrip())) + 1
+        last_line_start = stdout.rfind(b"\n", 0, self._end_of_text()) + 1
         if self._is_start_of_a_line(last_line_start):
             starts.append(last_line_start)
         takes_any_text = self._format in _WHOLE_STDOUT_FORMATS and self._has_all_of_stdout
@@ -134,14 +144,14 @@ class Capture:
             if takes_any_text or _MAY_START_JSON.match(stdout, start):
                 if len(stdout) - start <= self._limits.result_size:
                     return start
-                self._report_if_oversized_json(stdout[start : start + 2])
+                self._report_if_oversized_json(start)
         return None
 
-    def _report_if_oversized_json(self, start: bytes | bytearray) -> None:
-        """Adds a message, once, if output that is too large to be the result starts like JSON.
+    def _report_if_oversized_json(self, start: int) -> None:
+        """Adds a message, once, if stdout from `start` on, which is too large to be the result, starts like JSON.
 
         Whether it really is JSON cannot be known in bounded memory, so this is no reason to fail the execution.
         """
-        if start.startswith(_LIKELY_JSON_STARTS) and not self._has_reported_oversize:
+        if self._stdout.startswith(_LIKELY_JSON_STARTS, start) and not self._has_reported_oversize:
             self._has_reported_oversize = True
             self.message(f"What it printed is past {self._limits.describe('result_size')}, so it is not its result.")
