@@ -34,6 +34,12 @@ _PACK = {
 }
 
 
+def registration_of(holder, slots=10, **details):
+    usual = {"name": holder, "runtimes": ["shell", "python"], "labels": {}, "exclusive": False, "temporary": False}
+    place = {"directory": "/nowhere", "worker_type": "Local", "runtime_id": None, "host": "here", "port": None}
+    return Registration(instance_id=holder, slots=slots, heartbeat_interval=30, **usual | place | details)
+
+
 class Store:
     def __init__(self, home, url, strategy="least_loaded", dispatcher=None, with_pack=True, **settings):
         self.clock = Clock()
@@ -93,9 +99,7 @@ class Store:
         return json.loads(raw_json.dump(self.run(self.services.records.get(self.principal, str(number)))))
 
     def register(self, holder, slots=10, **details):
-        usual = {"name": holder, "runtimes": ["shell", "python"], "labels": {}, "exclusive": False, "temporary": False}
-        place = {"directory": "/nowhere", "worker_type": "Local", "runtime_id": None, "host": "here", "port": None}
-        registration = Registration(instance_id=holder, slots=slots, heartbeat_interval=30, **usual | place | details)
+        registration = registration_of(holder, slots, **details)
         return self.write(worker_store.register, self.principal.environment.id, registration)
 
     def place(self):

@@ -143,8 +143,10 @@ def test_what_json_cannot_hold_fails_with_the_reason(server, body, error):
         ("NaN\n", None),
         ("[" * 100_000, None),
         ("noise\n" * 100_000 + json.dumps({"a": "x" * 300_000}), {"a": "x" * 300_000}),
+        ("working\n \t[1]" + " \n" * 100_000, [1]),
+        (" \n" * 40_000, None),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_stdout_is_the_result_if_it_or_its_last_line_is_json(server, printed, result):
     record = server.python("def run(text): print(text, end='')", {"text": printed})

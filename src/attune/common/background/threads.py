@@ -4,6 +4,7 @@ import asyncio
 import sys
 import threading
 from collections.abc import Callable
+from contextvars import copy_context
 from functools import partial
 from typing import ParamSpec, TypeVar
 
@@ -19,17 +20,13 @@ _lock = threading.Lock()
 _running_count = 0
 
 
-async def compute(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Does as `asyncio.to_thread` does, and has the thread give way to others at once.
+def compute(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
+    """Starts a function on a thread that gives way to others at once. It needs no task, which a shutdown would cancel.
 
     That does not shorten a single call of a library, such as one that parses JSON. `large_values` is for those.
     """
-    return await asyncio.to_thread(_giving_way, partial(function, *args, **kwargs))
-
-
-def start(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
-    """Starts at once what `compute` does. That needs no task, which a process that is going down would cancel."""
-    return asyncio.get_running_loop().run_in_executor(None, _giving_way, partial(function, *args, **kwargs))
+    call = partial(copy_context().run, function, *args, **kwargs)
+    return asyncio.get_running_loop().run_in_executor(None, _giving_way, call)
 
 
 def _giving_way(function: Callable[[], T]) -> T:

@@ -53,15 +53,14 @@ def _refuse_two_databases(settings: Settings) -> None:
 
     It must not come before `refuse_other_sessions`, since it renames the session that a pooler lends it.
     """
-    database = settings.database
-    if not (database.url and database.is_postgres and database.direct_url):
+    if not (settings.database.is_postgres and settings.database.direct_url):
         return
     from attune.server.db.postgres.backend import Postgres
-    from attune.server.db.postgres.url import options_from
+    from attune.server.db.postgres.url import usual_and_direct_options
 
+    options, direct_options = usual_and_direct_options(settings)
     # A pooler keeps this session open. Under the usual name, it would make the next restore find the database in use.
-    options = options_from(database.url, "The setting database.url") | {"application_name": "attune restore"}
-    usual = Postgres(options, 1, options_from(database.direct_url, "The setting database.direct_url"))
+    usual = Postgres(options | {"application_name": "attune restore"}, 1, direct_options)
     with connected(usual):
         usual.check_listening()
 

@@ -66,16 +66,14 @@ class Backend(Protocol):
 
 def backend_of(settings: Settings, bypass_pooler: bool = False) -> Backend:
     """Returns the backend that the settings name. PostgreSQL's driver is imported only if it is needed."""
-    text = settings.database.url or DEFAULT_DATABASE
     if settings.database.is_postgres:
         from attune.server.db.postgres.backend import Postgres
-        from attune.server.db.postgres.url import options_from
+        from attune.server.db.postgres.url import usual_and_direct_options
 
-        options = options_from(text, "The setting database.url")
-        direct_url = settings.database.direct_url
-        direct_options = options_from(direct_url, "The setting database.direct_url") if direct_url else options
+        options, direct_options = usual_and_direct_options(settings)
         return Postgres(direct_options if bypass_pooler else options, settings.database.max_connections, direct_options)
-    return SqliteFile(settings.home / _sqlite_path(text), settings.database.max_connections)
+    path = _sqlite_path(settings.database.url or DEFAULT_DATABASE)
+    return SqliteFile(settings.home / path, settings.database.max_connections)
 
 
 @contextmanager

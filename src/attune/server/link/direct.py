@@ -79,7 +79,7 @@ class DirectLink:
         """Lets the process hear of steps that end on other workers."""
         # Only the writer's thread uses these two.
         self._in_doubt: set[int] = set()
-        """The executions whose start was in a commit that failed. If only its reply was lost, they run by the record."""
+        """The executions whose start was in a failed commit. If only its reply was lost, they run by the record."""
         self._last_key_problem: str | None = None
 
     def attach(self, environment: Environment, api_url: str | None) -> None:

@@ -202,7 +202,7 @@ class ArtifactManager:
             is_sealed=is_sealed,
             files=[*unsent_logs, *self._files.values()],
         )
-        self._saving = threads.start(self._seal_and_save, pending, worker_dir)
+        self._saving = threads.compute(self._seal_and_save, pending, worker_dir)
 
     def _seal_and_save(self, pending: PendingOutcome, worker_dir: Path) -> Path | None:
         try:

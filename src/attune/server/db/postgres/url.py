@@ -9,6 +9,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from attune.common.errors import RefusedError, did_you_mean
 from attune.common.postgres_address import LOGIN, has_keywords
+from attune.config import Settings
 
 Options = dict[str, str]
 """libpq's connection options, by their names."""
@@ -16,6 +17,13 @@ Options = dict[str, str]
 # SQLAlchemy's URLs name a driver after a plus, and are often pasted from another program's settings.
 _SCHEME = re.compile(r"postgres(?:ql)?(?:\+\w+)?://")
 _PORTS = re.compile(r"[\d,]*")
+
+
+def usual_and_direct_options(settings: Settings) -> tuple[Options, Options]:
+    """Returns the options of `database.url`, and those of `database.direct_url`, which default to the same."""
+    database = settings.database
+    usual = options_from(database.url or "", "The setting database.url")
+    return usual, options_from(database.direct_url, "The setting database.direct_url") if database.direct_url else usual
 
 
 def options_from(text: str, subject: str) -> Options:
