@@ -131,9 +131,10 @@ def different_logs(api, timed):
     read_for_a_while(timed, api, paths, asks_again=True)
 
 
-@case("200 poll a small record, without a pause")
+@case("200 poll a small record without a pause, half of them with `wait`")
 def pollers(api, timed):
-    read_for_a_while(timed, api, [f"/executions/{start(api, 'core.noop', wait=60)}"] * 200, asks_again=True)
+    path = f"/executions/{start(api, 'core.noop', wait=60)}"
+    read_for_a_while(timed, api, [path, f"{path}?wait=60"] * 100, asks_again=True)
 
 
 @case("50 wait for one result of 15 MB", {"large.py": LARGE})

@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from attune.common.background.pacer import Pacer
+from attune.common.background import pacer as pacer_module
+from attune.common.background.pacer import Pacer, end_turn
 
 
 def test_users_take_turns_in_rotation_and_one_who_goes_first_passes_only_their_own():
@@ -63,3 +64,33 @@ def test_a_nested_turn_waits_again_once_the_outer_one_has_been_passed_over():
         return order
 
     assert asyncio.run(scenario()) == ["nested at once", "first", "second", "third", "nested later"]
+
+
+def test_only_a_task_itself_ends_its_turn_and_the_next_then_begins_at_once(monkeypatch):
+    # Otherwise the pacer would go on by itself after a moment.
+    monkeypatch.setattr(pacer_module, "_CHECK_SECONDS", 3600)
+
+    async def scenario():
+        pacer, order, second_has_run = Pacer(), [], asyncio.Event()
+
+        async def child():
+            end_turn()
+
+        async def first():
+            async with pacer.turn("a"):
+                await asyncio.create_task(child())
+                for _ in range(10):
+                    await asyncio.sleep(0)
+                order.append("first waits")
+                end_turn()
+                await second_has_run.wait()
+
+        async def second():
+            await pacer.wait("b")
+            order.append("second")
+            second_has_run.set()
+
+        await asyncio.wait_for(asyncio.gather(first(), second()), 30)
+        return order
+
+    assert asyncio.run(scenario()) == ["first waits", "second"]

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 
 from attune.common.background.waiter import Waiter
 
@@ -22,6 +23,26 @@ class _Turn:
         self.start: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.end = Waiter()
         self.is_over = False
+        """Whether its task has ended it, or the pacer has gone on to the next."""
+
+    def finish(self) -> None:
+        self.is_over = True
+        self.end.notify()
+
+
+_latest_turn = ContextVar[_Turn | None]("latest_turn", default=None)
+
+
+def _own_turn() -> _Turn | None:
+    """Returns the turn that the running task is in. A task inherits the variable, but not the turn."""
+    turn = _latest_turn.get()
+    return turn if turn and turn.task is asyncio.current_task() and not turn.is_over else None
+
+
+def end_turn() -> None:
+    """Ends the running task's turn, if it is in one. Call it before a wait that may be long."""
+    if turn := _own_turn():
+        turn.finish()
 
 
 class Pacer:
@@ -35,19 +56,20 @@ class Pacer:
     def __init__(self) -> None:
         self._waiting: dict[str, deque[_Turn]] = {}
         self._giver: asyncio.Task[None] | None = None
-        self._current: _Turn | None = None
 
     @asynccontextmanager
     async def turn(self, user: str, goes_first: bool = False) -> AsyncIterator[None]:
         """Runs a block in a turn, which also covers what follows the block up to the task's next wait.
 
         With `goes_first`, it comes before the other turns of the same user. This is no lock: a turn that waits for
-        another machine, or that takes long, runs on beside the next one. Until then, it covers the turns nested in it.
+        another machine, or that takes long, counts as over, and its block runs on beside the next turn. A block within
+        a turn that is not over needs none of its own.
         """
-        if self._current and self._current.task is asyncio.current_task() and not self._current.is_over:
+        if _own_turn():
             yield
             return
         turn = _Turn()
+        _latest_turn.set(turn)
         queue = self._waiting.setdefault(user, deque())
         queue.insert(0 if goes_first else len(queue), turn)
         if self._giver is None or self._giver.done():
@@ -56,8 +78,7 @@ class Pacer:
             await turn.start
             yield
         finally:
-            turn.is_over = True
-            turn.end.notify()
+            turn.finish()
 
     async def wait(self, user: str, goes_first: bool = False) -> None:
         """Waits for a turn, which lasts up to the task's next wait."""
@@ -72,10 +93,9 @@ class Pacer:
                 continue
             has_competitors = bool(self._waiting)
             began = time.process_time()
-            self._current = turn
             turn.start.set_result(None)
             await _while_it_computes(turn)
-            self._current = None
+            turn.is_over = True
             pause = pause + time.process_time() - began if has_competitors else 0
             if pause >= _SHORTEST_PAUSE_SECONDS:
                 await asyncio.sleep(min(pause, _LONGEST_TURN_SECONDS))

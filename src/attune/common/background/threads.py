@@ -21,9 +21,10 @@ _running_count = 0
 
 
 def compute(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
-    """Starts a function on a thread that gives way to others at once. It needs no task, which a shutdown would cancel.
+    """Runs a function as `asyncio.to_thread` does, on a thread that gives way to others at once.
 
-    That does not shorten a single call of a library, such as one that parses JSON. `large_values` is for those.
+    The work starts at this call, and needs no task, which a shutdown would cancel. Giving way does not shorten a single
+    call of a library, such as one that parses JSON. `large_values` is for those.
     """
     call = partial(copy_context().run, function, *args, **kwargs)
     return asyncio.get_running_loop().run_in_executor(None, _giving_way, call)

@@ -4,7 +4,7 @@ A page states the right that it needs by the annotation of its `ctx` parameter, 
 """
 
 import hmac
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from hashlib import sha256
 from typing import Annotated
@@ -16,7 +16,7 @@ from attune.common.errors import ForbiddenError, RefusedError, TooLargeError, Un
 from attune.model.limits import MIB
 from attune.model.principal import DEFAULT_ENVIRONMENT, Right
 from attune.server.console.addresses import ElsewhereError, asked_for, environment_named_by, link_in
-from attune.server.http.auth import admit
+from attune.server.http.auth import admit, in_turn
 from attune.server.http.bodies import read_body
 from attune.server.http.context import RequestContext
 from attune.server.sessions.service import SESSION_SECONDS
@@ -152,13 +152,7 @@ def posted(ctx: RequestContext) -> Form:
     return form
 
 
-async def _in_turn(ctx: Annotated[RequestContext, Depends(_needing(Right.LOOK))]) -> AsyncIterator[RequestContext]:
-    """Has a page built in a turn of its visitor's, since every open tab may load it again every few seconds."""
-    async with ctx.services.pacer.turn(ctx.principal.user):
-        yield ctx
-
-
-Viewer = Annotated[RequestContext, Depends(_in_turn, scope="function")]
+Viewer = Annotated[RequestContext, in_turn(_needing(Right.LOOK))]
 Operator = Annotated[RequestContext, Depends(_needing(Right.RUN))]
 EventSender = Annotated[RequestContext, Depends(_needing(Right.SEND_EVENTS))]
 Installer = Annotated[RequestContext, Depends(_needing(Right.INSTALL))]

@@ -81,7 +81,10 @@ class Database:
     async def read_one_statement(
         self, query: Callable[Concatenate[ReadTx, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Runs a query as `read_inline` does. On PostgreSQL it saves the round trips of a BEGIN and a COMMIT."""
+        """Runs a query as `read_inline` does. On PostgreSQL it saves the round trips of a BEGIN and a COMMIT.
+
+        A query may have further statements if they need not see the same moment as the first.
+        """
         if self.backend.is_local:
             return await self.read_inline(query, *args, **kwargs)
         return await self._read_on_a_thread(self.backend.reading_once, lambda tx: query(tx, *args, **kwargs))

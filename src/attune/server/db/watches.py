@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable
 from contextlib import aclosing, suppress
 from typing import Generic, TypeVar
 
+from attune.common.background.pacer import end_turn
 from attune.common.background.waiter import Waiter
 from attune.server.db.wakeups import Wakeups
 
@@ -74,6 +75,7 @@ class Watches(Generic[T]):
         All who follow a key get the results and the error of the first one's `read`, so each must check its own rights.
         The readings end when the process shuts down.
         """
+        end_turn()
         watch = self._by_key.get(key)
         # During a shutdown, the watch may have begun its last reading before this call.
         if watch is None or watch.task.done() or self._wakeups.closing:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Annotated
 from urllib.parse import unquote
 
-from fastapi import Depends, Request
+from fastapi import Depends, Request, params
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from attune.common.errors import (
@@ -104,22 +104,18 @@ async def admit(
     return RequestContext(request.app.state.services, principal, request, token, identify_caller)
 
 
-async def _in_turn(ctx: Annotated[RequestContext, Depends(_needing(Right.LOOK))]) -> AsyncIterator[RequestContext]:
-    """Has a read answered in a turn of its caller's, since any number of clients may poll it.
+def in_turn(authorise: Callable[..., Awaitable[RequestContext]]) -> params.Depends:
+    """Returns a dependency that runs a route in a turn of its caller's, since any number of clients may poll it."""
 
-    A read that asks to wait only begins in a turn, or it would hold up the next one for nothing.
-    """
-    pacer, user = ctx.services.pacer, ctx.principal.user
-    if ctx.request.query_params.get("wait", "0") in ("0", "0.0"):
-        async with pacer.turn(user):
+    async def take_turn(ctx: Annotated[RequestContext, Depends(authorise)]) -> AsyncIterator[RequestContext]:
+        async with ctx.services.pacer.turn(ctx.principal.user):
             yield ctx
-    else:
-        await pacer.wait(user)
-        yield ctx
+
+    return params.Depends(take_turn, scope="function")
 
 
 Anyone = Annotated[RequestContext, Depends(_needing(None))]
-Viewer = Annotated[RequestContext, Depends(_in_turn, scope="function")]
+Viewer = Annotated[RequestContext, in_turn(_needing(Right.LOOK))]
 Operator = Annotated[RequestContext, Depends(_needing_to_run)]
 CodeSender = Annotated[RequestContext, Depends(_needing(Right.SEND_CODE))]
 Installer = Annotated[RequestContext, Depends(_needing(Right.INSTALL))]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Hashable
 from functools import partial
@@ -30,7 +31,7 @@ from attune.server.catalog import store as catalog_store
 from attune.server.db import topics
 from attune.server.db.database import Database
 from attune.server.db.pending_wakeups import PendingWakeups
-from attune.server.db.transaction import WriteTx
+from attune.server.db.transaction import ReadTx, WriteTx
 from attune.server.db.wakeups import Wakeups
 from attune.server.engine.records import store as execution_store
 from attune.server.engine.submit.reservation import Reservation
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 2
+_COMPARISON_SECONDS = 1
 # The commit of an outcome also fills its slot. If the outcome takes longer than this, another commit does.
 _REFILL_AFTER_SECONDS = 0.05
 
@@ -78,8 +80,7 @@ class DirectLink:
         self.on_workflow_call: Callable[[], None] = lambda: None
         """Lets the process hear of steps that end on other workers."""
         # Only the writer's thread uses these two.
-        self._in_doubt: set[int] = set()
-        """The executions whose start was in a failed commit. If only its reply was lost, they run by the record."""
+        self._next_comparison = 0.0
         self._last_key_problem: str | None = None
 
     def attach(self, environment: Environment, api_url: str | None) -> None:
@@ -213,7 +214,8 @@ class DirectLink:
             return
         if problem := self._key_problem(tx):
             worker_store.pause_worker(tx, self._registered_id, stalled=problem)
-        started = self._starter.start(tx, self._registered_id, self._registration.name, self._in_doubt, emit_again=True)
+        unacknowledged = self._unacknowledged_starts(tx)
+        started = self._starter.start(tx, self._registered_id, self._registration.name, unacknowledged, emit_again=True)
         if not started:
             return
         may_notify = self._registration.name == SENDER or self._registration.temporary
@@ -222,21 +224,28 @@ class DirectLink:
             if may_notify and assignment.action.ref == CORE_NOTIFY and not assignment.secrets.refusal:
                 delivery.add_urls(tx, self._services.key_manager, self._environment, assignment)
         runs = [(assignment.id, assignment.run_number) for assignment in started]
-        ids = {assignment.id for assignment in started}
         self._handed_over.update(runs)
-        # The others stay in doubt, since a commit whose reply was lost may take effect at any later time.
-        self._in_doubt -= ids
 
         def hand_over() -> None:
             for assignment in started:
                 begin(assignment)
 
-        def take_back() -> None:
-            self._handed_over.difference_update(runs)
-            self._in_doubt |= ids
-
         tx.on_commit(partial(self._loop.call_soon_threadsafe, hand_over))
-        tx.on_failure(take_back)
+        tx.on_failure(partial(self._handed_over.difference_update, runs))
+
+    def _unacknowledged_starts(self, tx: ReadTx) -> set[int]:
+        """Returns the executions that run here by the record, but that the worker has not been given.
+
+        A commit whose reply was lost may have started them, and may have taken effect at any time since. So this
+        compares again and again, though at most once a second.
+        """
+        if time.monotonic() < self._next_comparison:
+            return set()
+        self._next_comparison = time.monotonic() + _COMPARISON_SECONDS
+        # The copy comes first: the event loop removes an ID once its outcome is stored.
+        handed_over = self._handed_over.copy()
+        held = execution_store.held_by(tx, self._registered_id)
+        return {run.id for run in held if run.has_started and (run.id, run.run_number) not in handed_over}
 
     def _key_problem(self, tx: WriteTx) -> str | None:
         """Returns why the worker must take no work, if its main key has been rotated away by another process.

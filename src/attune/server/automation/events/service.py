@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from attune.common import large_values
+from attune.common.background.pacer import end_turn
 from attune.common.clock import timestamp
 from attune.common.errors import CorruptDataError, ForbiddenError, NotFoundError, RefusedError, shorten
 from attune.common.formats import jsontext
@@ -240,6 +241,7 @@ class EventLog:
                 seconds_left = deadline - time.monotonic()
                 if not found.reply["pending"] or found.obstacles or seconds_left <= 0 or self._wakeups.closing:
                     return found
+                end_turn()
                 await waiter.wait(min(seconds_left, _POLL_SECONDS))
 
     def _obstacles(self, tx: ReadTx) -> list[str]:

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, nullcontext
 from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from attune.common.background.pacer import end_turn
 from attune.common.formats.raw_json import RawJson
 from attune.model.limits import MIB
 from attune.model.principal import Principal
@@ -56,6 +57,7 @@ class Room:
 
         A user's blocks run one at a time.
         """
+        end_turn()
         async with self._locks[user]:
             deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
             while not (unless() or self.is_free_for(user)) and time.monotonic() < deadline:

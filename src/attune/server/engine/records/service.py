@@ -7,7 +7,7 @@ from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
 
 from attune.common.background import threads
-from attune.common.background.pacer import Pacer
+from attune.common.background.pacer import Pacer, end_turn
 from attune.model.execution import UNFINISHED
 from attune.model.principal import Principal, Right
 from attune.server.db import topics
@@ -68,13 +68,15 @@ class Records:
                 seconds_left = deadline - time.monotonic()
                 if executions.rows[0].status not in UNFINISHED or seconds_left <= 0 or self._wakeups.closing:
                     return executions
+                end_turn()
                 await waiter.wait(min(seconds_left, TICK_SECONDS))
 
     async def _read_small(self, principal: Principal, key: str) -> RecordRows:
         return await self._read_one(partial(store.brief, largest=LARGE), principal, key)
 
     async def _read_large(self, principal: Principal, key: str) -> RecordReply:
-        async with self._pacer.turn(principal.user):
+        # Other users' large records wait for this read, so it does not queue behind this user's other reads.
+        async with self._pacer.turn(principal.user, goes_first=True):
             executions = await self._read_one(store.whole, principal, key)
             # Rendering decrypts the result.
             return (await threads.compute(rendering.render_all, executions, principal.environment))[0]

@@ -57,7 +57,8 @@ def _has_same_parameters(execution: NewExecution, earlier: RequestRow, earlier_s
     if is_stored_alike and jsontext.dump(earlier_secrets) == jsontext.dump(secrets):
         # This is the usual case, and needs no parsing.
         return True
-    # Large parameters cannot be parsed here. But only parsed ones match if a pack has since made one of them secret.
+    # Large parameters are compared by their digests, since parsing them would hold up the writer. Small ones are
+    # parsed, so that they still match after a new version of the pack has made one of them secret.
     has_digest = digest_from_stored(earlier.given) or digest_from_stored(row.given)
     comparable = _passed_by_digest if has_digest else _passed
     return comparable(earlier, earlier_secrets) == comparable(row, secrets)
