@@ -137,6 +137,14 @@ def pollers(api, timed):
     read_for_a_while(timed, api, [path, f"{path}?wait=60"] * 100, asks_again=True)
 
 
+@case("200 wait for one execution with a small record")
+def small_waiters(api, timed):
+    path = f"/executions/{start(api, 'core.sleep', seconds=SECONDS)}?wait=60"
+    with timed():
+        crowd = Crowd(api, [path] * 200).read()
+    crowd.report()
+
+
 @case("50 wait for one result of 15 MB", {"large.py": LARGE})
 def waiters(api, timed):
     crowd = Crowd(api, [f"/executions/{start(api, 'bench.large', seconds=0.5)}?wait=60"] * 50)

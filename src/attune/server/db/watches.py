@@ -12,7 +12,7 @@ from attune.server.db.wakeups import Wakeups
 
 T = TypeVar("T")
 
-TICK_SECONDS = 5
+_TICK_SECONDS = 5
 """How often whoever waits reads the database without having been woken, since a wake-up may be lost."""
 
 
@@ -53,7 +53,7 @@ class _Watch(Generic[T]):
                         return
                     self._has_news.set()
                     self._has_news.clear()
-                    await self._waiter.wait(TICK_SECONDS)
+                    await self._waiter.wait(_TICK_SECONDS)
                     await asyncio.sleep(began + interval - time.monotonic())
         except Exception as error:
             self._error = error

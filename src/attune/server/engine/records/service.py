@@ -1,20 +1,21 @@
 """The verbs that find executions, list them and wait for them."""
 
-import time
+import asyncio
 from collections.abc import Callable
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
 
 from attune.common.background import threads
-from attune.common.background.pacer import Pacer, end_turn
+from attune.common.background.pacer import Pacer
 from attune.model.execution import UNFINISHED
 from attune.model.principal import Principal, Right
 from attune.server.db import topics
 from attune.server.db.database import Database
 from attune.server.db.transaction import ReadTx
 from attune.server.db.wakeups import Wakeups
-from attune.server.db.watches import TICK_SECONDS
+from attune.server.db.watches import Watches
 from attune.server.engine.records import decryption, rendering, store
 from attune.server.engine.records.access import parse_key, require_visible
 from attune.server.engine.records.filters import Filter
@@ -32,7 +33,7 @@ class Records:
 
     def __init__(self, database: Database, wakeups: Wakeups, pacer: Pacer, room: Room, key_manager: KeyManager) -> None:
         self._database = database
-        self._wakeups = wakeups
+        self._watches = Watches[RecordRows](wakeups)
         self._pacer = pacer
         self._large_records = LargeRecords(room)
         self._key_manager = key_manager
@@ -58,18 +59,19 @@ class Records:
         return None if record["omitted"] else record
 
     async def _after_waiting(self, principal: Principal, key: str, seconds: float) -> RecordRows:
-        deadline = time.monotonic() + seconds
-        execution_id = parse_key(key)
-        if not isinstance(execution_id, int):
-            execution_id = await self.id_of(principal, key)
-        with self._wakeups.listen(topics.end_of(execution_id)) as waiter:
-            while True:
-                executions = await self._read_small(principal, key)
-                seconds_left = deadline - time.monotonic()
-                if executions.rows[0].status not in UNFINISHED or seconds_left <= 0 or self._wakeups.closing:
-                    return executions
-                end_turn()
-                await waiter.wait(min(seconds_left, TICK_SECONDS))
+        read = partial(self._read_small, principal, key)
+        executions = await read()
+        row = executions.rows[0]
+        if row.status not in UNFINISHED:
+            return executions
+        # Who may see an execution follows from columns that never change, so those who wait can share each reading.
+        readings = self._watches.follow(row.id, topics.end_of(row.id), read)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds), aclosing(readings):
+                async for executions in readings:
+                    if executions.rows[0].status not in UNFINISHED:
+                        return executions
+        return await read()
 
     async def _read_small(self, principal: Principal, key: str) -> RecordRows:
         return await self._read_one(partial(store.brief, largest=LARGE), principal, key)
