@@ -27,6 +27,8 @@ class _Turn:
 
     def finish(self) -> None:
         self.is_over = True
+        # The task's context refers to this turn, and a cycle would keep both until the next garbage collection.
+        self.task = None
         self.end.notify()
 
 
