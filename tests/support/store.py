@@ -57,7 +57,9 @@ class Store:
     async def _open(self, settings):
         self.database = Database(settings, outbox_for(settings), self._on_commit, self.clock)
         await self.database.open(self._dispatcher)
-        self.services = Services(self.database, Wakeups(), settings, is_server=True)
+        self.waiting_tasks = Wakeups()
+        """No commit wakes these. A test does."""
+        self.services = Services(self.database, self.waiting_tasks, settings, is_server=True)
         self.principal = Owner("tester", "token").principal_in(await self.services.environments.named("default"))
 
     def _on_commit(self, wakeups, _):

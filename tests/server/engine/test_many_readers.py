@@ -33,10 +33,11 @@ def calls(monkeypatch):
 
     def count(module, name):
         query = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *arguments: names.append(name) or query(*arguments))
+        monkeypatch.setattr(module, name, lambda *args, **kwargs: names.append(name) or query(*args, **kwargs))
 
     count(artifact_store, "segments")
     count(record_store, "progress")
+    count(record_store, "brief")
     count(record_store, "whole")
     return names
 
@@ -83,7 +84,7 @@ class Log:
             return data
 
         async def read_all():
-            self._store.services.records._wakeups.notify(topics.progress_of(self.number))
+            self._store.waiting_tasks.notify(topics.progress_of(self.number))
             return await asyncio.gather(*map(read_one, followers))
 
         return self._store.run(read_all())
@@ -117,6 +118,30 @@ def test_followers_at_any_offset_and_one_that_stalls_lose_nothing_in_a_small_cac
     assert 0 < files._weight <= 3 * MIB // 2
     assert log.read([stalled]) == [log.data[1:]]
     assert not files._parts and not files._weight
+
+
+def test_an_ending_is_read_once_for_all_who_wait_and_each_needs_the_right(store, calls):
+    (number,) = started(store)
+
+    async def scenario():
+        def get(principal=store.principal, wait=60):
+            return store.services.records.get(principal, str(number), wait)
+
+        waiters = asyncio.gather(*(get() for _ in range(50)))
+        with pytest.raises(NotFoundError):
+            await get(replace(store.principal, allow=("other.*",)))
+        # One who gives up takes nothing away from the others.
+        assert (await get(wait=0.1))["status"] == "running"
+        while calls.count("brief") < 53:
+            await asyncio.sleep(0.01)
+        report = Report(number, "u", outcome=Outcome(return_code=0))
+        await store.database.write(report_store.take_reports, [("w", report)])
+        calls.clear()
+        store.waiting_tasks.notify(topics.end_of(number))
+        assert [record["status"] for record in await waiters] == ["succeeded"] * 50
+        assert calls.count("brief") <= 2
+
+    store.run(scenario())
 
 
 def test_waiters_share_one_copy_of_a_large_result_and_a_user_who_holds_too_much_waits(store, calls, monkeypatch):
