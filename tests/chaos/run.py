@@ -21,6 +21,8 @@ from chaos.database import ReplicatedDatabase
 from chaos.faults import KINDS, WORKERS, plan
 from chaos.system import System
 
+_MOST_LIMITED_WAITING = 80
+
 
 @dataclass
 class FaultCounts:
@@ -73,6 +75,8 @@ class Pacer:
         for number, (part, fault) in enumerate(zip(parts, [*faults, None], strict=True), 1):
             # The queue neither runs dry nor grows, so the faults are spread evenly over the work.
             _wait_until(lambda: self._is_sent() and self._count_unfinished() <= backlog)
+            # Those under the limit end no faster on a fast machine. Left to pile up, they would pass for stuck.
+            _wait_until(lambda: self._count_unfinished("AND action = 'chaos.limited'") <= _MOST_LIMITED_WAITING)
             self._sending = self._client.send(part)
             if fault:
                 self._strike(fault, number)
